@@ -1,0 +1,30 @@
+"""Importing what is optional, or heavy."""
+
+import gc
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+from robomind_assets.errors import RobomindError
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise RobomindError(
+            f"This needs {error.name}, which is not installed. In the project's folder, run: pip install '.[{extra}]'"
+        ) from error
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """For processes of our own. Modules are never garbage, yet the collector would scan them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

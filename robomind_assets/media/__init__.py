@@ -1,0 +1,1 @@
+"""The one path that inspects, decodes and encodes pictures and video."""

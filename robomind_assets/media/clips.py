@@ -1,0 +1,138 @@
+"""Reading stored pictures: one positioned read and one checksum each, from the warehouse or from a linked source."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import starmap
+from typing import Any
+
+import pyarrow as pa
+from cachetools import LRUCache
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.layout import Array, Camera
+from robomind_assets.media import payloads, pictures
+
+MAX_OPEN_FILES = 128
+CONCURRENT_REQUESTS = 48
+NO_PICTURE = -1
+
+
+class DamagedPicture(RobomindError):
+    """A stored picture is missing, altered or does not decode."""
+
+
+class UndecodablePicture(DamagedPicture):
+    """The bytes are those that were stored, but they are no valid picture."""
+
+    @classmethod
+    def because(cls, origin: str, error: Exception) -> "UndecodablePicture":
+        return cls(f"{origin}: the picture does not decode ({error}). Repair the source or exclude the episode.")
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    """One camera of one episode. `spans` has a row per frame: offset, length (or NO_PICTURE) and CRC-32."""
+
+    episode_key: str
+    camera: Camera
+    file: str
+    spans: Array
+    linked: bool = False
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def has_picture(self, frame: int) -> bool:
+        return bool(self.spans[frame, 1] != NO_PICTURE)
+
+    def origin(self, frame: int) -> str:
+        return f"Episode {self.episode_key}, camera {self.camera.name}, frame {frame}"
+
+    def damaged(self, frame: int, cause: str) -> DamagedPicture:
+        return DamagedPicture(f"{self.origin(frame)}: {cause}")
+
+
+class ClipReader:
+    """Reads and decodes frames of clips. It holds a bounded number of files, and none across a fork or a pickle."""
+
+    _requests: ThreadPoolExecutor | None
+
+    def __init__(self, options: storage.Options = None, relink: Callable[[Clip], Clip] | None = None) -> None:
+        """`relink` says where else to look for a linked clip that fails. The checksums decide whether it is there."""
+        self._options, self._relink = options, relink
+        self._reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ClipReader, (self._options, self._relink)
+
+    def fetch(self, frames: Sequence[tuple[Clip, int]]) -> Iterator[bytes]:
+        """The stored bytes of each frame, in order. Object stores are asked for many at once."""
+        if self._pid != os.getpid():
+            self._reset()
+        if not any(storage.is_remote(clip.file) for clip, _ in frames):
+            return starmap(self._read, frames)
+        self._requests = self._requests or ThreadPoolExecutor(CONCURRENT_REQUESTS)
+        return self._requests.map(lambda each: self._read(*each), frames)
+
+    def decode_into(self, frames: Sequence[tuple[Clip, int]], outs: Iterable[Array]) -> None:
+        """Decode each frame into its own (height, width, channels) array, resizing to fit."""
+        for (clip, frame), data, out in zip(frames, self.fetch(frames), outs, strict=True):
+            try:
+                pictures.decode_into(data, clip.camera, out)
+            except ValueError as error:
+                raise UndecodablePicture.because(clip.origin(frame), error) from error
+
+    def decode(self, clip: Clip, frames: Iterable[int], size: tuple[int, int] | None = None) -> Array:
+        """Frames of one clip as a (frames, height, width, channels) array."""
+        wanted = [(clip, frame) for frame in frames]
+        out = pictures.empty(clip.camera, len(wanted), size=size)
+        self.decode_into(wanted, out)
+        return out
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        # An evicted file closes when the last read that holds it ends.
+        self._files: LRUCache[str, pa.NativeFile] = LRUCache(MAX_OPEN_FILES)
+        self._requests = None
+
+    def _open(self, clip: Clip) -> pa.NativeFile:
+        with self._lock:
+            file = self._files.get(clip.file)
+        if file is None:
+            file = storage.open_file(clip.file, self._options if clip.linked else None)
+            with self._lock:
+                self._files[clip.file] = file
+        return file
+
+    def _read(self, clip: Clip, frame: int) -> bytes:
+        try:
+            return self._read_checked(clip, frame)
+        except DamagedPicture:
+            if not (clip.linked and self._relink) or (moved := self._relink(clip)).file == clip.file:
+                raise
+        return self._read_checked(moved, frame)
+
+    def _read_checked(self, clip: Clip, frame: int) -> bytes:
+        offset, length, checksum = clip.spans[frame].tolist()
+        if length == NO_PICTURE:
+            raise clip.damaged(frame, "no picture was recorded.")
+        try:
+            data: bytes = self._open(clip).read_at(length, offset)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise clip.damaged(frame, f"{clip.file} cannot be read ({error}). {_remedy(clip)}") from error
+        if len(data) != length or payloads.checksum(data) != checksum:
+            with self._lock:  # The file may be put right before the next read.
+                self._files.pop(clip.file, None)
+            raise clip.damaged(frame, f"{clip.file} has changed since it was stored. {_remedy(clip)}")
+        return data
+
+
+def _remedy(clip: Clip) -> str:
+    if clip.linked:
+        return "This dataset links to its source files: restore the file, or run `robomind build --data NEW_FOLDER`."
+    return "Run `robomind verify`, then `robomind build` to repair it from the source."

@@ -1,0 +1,116 @@
+"""What a picture's bytes are, told without decoding them."""
+
+import struct
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import simplejpeg
+import zstandard
+from isal.isal_zlib import crc32
+
+from robomind_assets.layout import Array, Camera
+
+__all__ = ["Bytes", "Header", "checksum", "encoding_of", "header", "pack", "raw_pixels", "unpack", "whole_length"]
+
+Bytes: TypeAlias = bytes | memoryview
+
+MAX_PIXELS = 64_000_000
+JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"
+PNG_START, PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+# A packed picture is a Zstandard stream that opens with a skippable frame of height, width, channels and sample size.
+PACKED_START = struct.pack("<II", 0x184D2A50, 16)
+PACKED_HEADER = struct.Struct("<8sIIII")
+# Uncompressed frames carry no header. These are the sizes that RoboMIND's publisher tells apart by length.
+RAW_SIZES = ((480, 640), (720, 1280))
+
+
+class Header(NamedTuple):
+    encoding: str
+    height: int
+    width: int
+
+
+def checksum(data: Bytes) -> int:
+    return crc32(data)
+
+
+def encoding_of(data: Bytes, camera: Camera) -> str:
+    """jpeg, png, packed, raw or unknown. A stream may mix them, so each payload speaks for itself."""
+    start = bytes(data[:8])
+    if start == PNG_START:
+        return "png"
+    if start == PACKED_START:
+        return "packed"
+    jpeg = start.startswith(JPEG_START)
+    # Raw pixels can begin like a JPEG by chance; they will not also end like one.
+    if jpeg and data[-2:] == JPEG_END:
+        return "jpeg"
+    if raw_layout(len(data), camera.kind, camera.size):
+        return "raw"
+    return "jpeg" if jpeg else "unknown"
+
+
+def header(data: Bytes, kind: str) -> Header:
+    """The encoding and size of a stream's first picture."""
+    found = Header("unknown", 0, 0)
+    if data[:8] == PNG_START and len(data) >= 24:
+        width, height = struct.unpack_from(">II", data, 16)
+        found = Header("png", height, width)
+    elif data[:3] == JPEG_START:
+        try:
+            found = Header("jpeg", *simplejpeg.decode_jpeg_header(data, strict=False)[:2])
+        except ValueError:
+            found = Header("unknown", 0, 0)
+    if found.encoding == "unknown" and (raw := raw_layout(len(data), kind)):
+        found = Header("raw", *raw[0][:2])
+    return found if 0 < found.height * found.width <= MAX_PIXELS else Header("unknown", 0, 0)
+
+
+def whole_length(data: Bytes) -> int | None:
+    """The length of a JPEG or PNG without any padding after it; None if it is cut short or is neither."""
+    if data[:3] == JPEG_START:
+        if data[-2:] == JPEG_END:
+            return len(data)
+        whole = bytes(data).rstrip(b"\0")
+        end = whole.rfind(JPEG_END)
+        # An embedded thumbnail has an end marker too, but it comes before the picture's own scan.
+        return end + len(JPEG_END) if end > whole.rfind(JPEG_SCAN) > 0 else None
+    if data[:8] == PNG_START:
+        end = len(data) - len(PNG_END) if data[-len(PNG_END) :] == PNG_END else bytes(data).rfind(PNG_END)
+        return end + len(PNG_END) if end > 0 else None
+    return None
+
+
+def raw_layout(length: int, kind: str, size: tuple[int, int] = (0, 0)) -> tuple[tuple[int, ...], str] | None:
+    """The shape and dtype of uncompressed pixels of this length, trying the camera's own size first."""
+    for height, width in (size, *RAW_SIZES) if length else ():
+        if kind == "colour" and length == height * width * 3:
+            return (height, width, 3), "uint8"
+        if kind == "depth" and length in (height * width, height * width * 2):
+            return (height, width), "uint8" if length == height * width else "<u2"
+    return None
+
+
+def raw_pixels(data: Bytes, camera: Camera) -> Array:
+    layout = raw_layout(len(data), camera.kind, camera.size)
+    if layout is None:
+        raise ValueError(f"{len(data)} bytes are no picture of {camera.height}x{camera.width}")
+    return np.frombuffer(data, layout[1]).reshape(layout[0])
+
+
+def pack(pixels: Array) -> bytes:
+    """Compress pixels losslessly: each row less the one above, through Zstandard. It decodes far faster than PNG."""
+    differences = pixels.copy()
+    differences[1:] -= pixels[:-1]
+    channels = pixels.shape[2] if pixels.ndim == 3 else 0
+    shape = PACKED_HEADER.pack(PACKED_START, *pixels.shape[:2], channels, pixels.itemsize)
+    return shape + zstandard.compress(differences.data, 1)
+
+
+def unpack(data: Bytes) -> Array:
+    _, height, width, channels, itemsize = PACKED_HEADER.unpack_from(data)
+    pixels = np.frombuffer(bytearray(zstandard.decompress(data[PACKED_HEADER.size :])), f"<u{itemsize}")
+    rows = pixels.reshape(height, -1)
+    for above, row in zip(rows, rows[1:], strict=False):  # noqa: RUF007 (ten times faster than np.cumsum)
+        row += above
+    return pixels.reshape((height, width, channels) if channels else (height, width))

@@ -1,0 +1,87 @@
+"""Payloads to pixels and back. Colour always comes out as true RGB, depth as uint16."""
+
+import cv2
+import numpy as np
+import simplejpeg
+import zstandard
+
+from robomind_assets.layout import Array, Camera
+from robomind_assets.media import payloads
+from robomind_assets.media.payloads import Bytes
+
+# Pictures are decoded side by side in worker processes; OpenCV's own threads would only compete with them.
+cv2.setNumThreads(0)
+
+
+def empty(camera: Camera, *leading: int, size: tuple[int, int] | None = None) -> Array:
+    """Room for pictures of this camera: (..., height, width, 3) uint8, or (..., height, width, 1) uint16 for depth."""
+    colour = camera.kind == "colour"
+    return np.empty((*leading, *(size or camera.size), 3 if colour else 1), np.uint8 if colour else np.uint16)
+
+
+def decode(data: Bytes, camera: Camera, size: tuple[int, int] | None = None) -> Array:
+    out = empty(camera, size=size)
+    decode_into(data, camera, out)
+    return out
+
+
+def decode_into(data: Bytes, camera: Camera, out: Array) -> None:
+    """Fill `out`, resizing if the picture has another size. Raises ValueError if it does not decode."""
+    encoding = payloads.encoding_of(data, camera)
+    if encoding == "jpeg" and camera.kind == "colour":
+        _decode_jpeg(data, camera, out)
+        return
+    if encoding in ("jpeg", "png"):
+        flags = cv2.IMREAD_COLOR if camera.kind == "colour" else cv2.IMREAD_ANYDEPTH
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        if pixels is None:
+            raise ValueError(f"the {encoding.upper()} data are damaged")
+        is_bgr = camera.colour_order != "rgb"
+    else:
+        try:
+            pixels = payloads.unpack(data) if encoding == "packed" else payloads.raw_pixels(data, camera)
+        except zstandard.ZstdError as error:
+            raise ValueError(str(error)) from error
+        is_bgr = camera.colour_order == "bgr"
+    if is_bgr and camera.kind == "colour":
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    resize_into(pixels, out)
+
+
+def _decode_jpeg(data: Bytes, camera: Camera, out: Array) -> None:
+    # The decoder writes either channel order at no cost, so swapped recordings need no second pass.
+    order = "BGR" if camera.colour_order == "rgb" else "RGB"
+    height, width = out.shape[:2]
+    stored = simplejpeg.decode_jpeg_header(data, strict=False)[:2]
+    if stored == (height, width):
+        simplejpeg.decode_jpeg(data, order, buffer=out, strict=True)
+        return
+    if stored[0] * stored[1] > payloads.MAX_PIXELS:
+        raise ValueError(f"a picture of {stored[0]}x{stored[1]} is past the limit of {payloads.MAX_PIXELS:,} pixels")
+    # Only halvings have fast paths in libjpeg-turbo; its other scales are slower than a full decode.
+    shrink = next((n for n in (8, 4, 2) if stored[0] // n >= height and stored[1] // n >= width), 1)
+    least = {"min_height": -(-stored[0] // shrink), "min_width": -(-stored[1] // shrink)}
+    resize_into(simplejpeg.decode_jpeg(data, order, **least, strict=True), out)
+
+
+def resize_into(pixels: Array, out: Array) -> None:
+    height, width = out.shape[:2]
+    if pixels.shape[:2] == (height, width):
+        out[...] = pixels.reshape(out.shape)
+    elif out.shape[2] == 1:
+        # Averaging depth across an edge would invent surfaces.
+        out[..., 0] = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    else:
+        # Bilinear sampling skips pixels beyond a halving, which aliases; area averaging is slower, so only then.
+        skips = pixels.shape[0] > 2 * height or pixels.shape[1] > 2 * width
+        cv2.resize(pixels, (width, height), dst=out, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)
+
+
+def encode_jpeg(rgb: Array, quality: int = 90) -> bytes:
+    """A standard JPEG, which every viewer shows in true colour."""
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(rgb), quality, "RGB", "420"))
+
+
+def encode_png(pixels: Array) -> bytes:
+    """A standard PNG of RGB pixels or of depth."""
+    return cv2.imencode(".png", pixels[..., ::-1])[1].tobytes()

@@ -1,0 +1,119 @@
+"""Settings, from arguments first, then the environment, then `robomind.toml`, then defaults."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, StringConstraints, ValidationError
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.settings.base import Section, Strings
+from robomind_assets.settings.curation import Curation
+from robomind_assets.settings.quality import Quality
+from robomind_assets.settings.robot import Robot
+
+FILE_NAME = "robomind.toml"
+DATASET_NAME = r"^\w[\w-]{0,119}$"
+
+
+def _parse_size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", value)):
+        raise ValueError('write a size as "HEIGHTxWIDTH", such as "224x224"')
+    return int(match[1]), int(match[2])
+
+
+Side: TypeAlias = Annotated[int, Field(ge=1, le=8192)]
+Size: TypeAlias = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
+
+
+class DatasetSettings(Robot):
+    """One `[datasets.NAME]` table. The keys of `Robot` override the built-in robot, or describe a new one."""
+
+    path: Strings = ()
+    storage_options: dict[str, str | bool | float] = Field(default_factory=dict, repr=False, exclude=True)
+    robot: str | None = None
+    link: bool | None = None
+    vector_format: Literal["parquet", "vortex"] | None = None
+    validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
+    renditions: tuple[Size, ...] = ()
+    rendition_quality: Annotated[int, Field(ge=1, le=100)] = 90
+    quality: Quality = Quality()
+    curation: Curation = Curation()
+
+    @property
+    def robot_overrides(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in sorted(self.model_fields_set) if key in Robot.model_fields}
+
+
+class Settings(Section):
+    data: str | None = None
+    warehouse: str = "warehouse"
+    engine: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    workers: PositiveInt | None = None
+    commit_seconds: NonNegativeFloat = 30
+    wait_seconds: NonNegativeFloat = 600
+    link: bool | None = None
+    prune: bool = False
+    datasets: dict[Annotated[str, StringConstraints(pattern=DATASET_NAME)], DatasetSettings] = Field(
+        default_factory=dict
+    )
+
+    def dataset(self, name: str) -> DatasetSettings:
+        return self.datasets.get(name) or DatasetSettings()
+
+
+def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Settings:
+    """The settings in force, with absolute locations. Arguments that are None do not count."""
+    given = {key: os.environ.get(f"ROBOMIND_{key.upper()}") for key in ("data", "warehouse")}
+    given = {key: value for key, value in given.items() if value}
+    given |= {key: value for key, value in arguments.items() if value is not None}
+    given |= {key: storage.absolute(given[key] or ".") for key in ("data", "warehouse") if key in given}
+    file = find_file(config, given.get("data"))
+    written = _read(file) if file else Settings()
+    folder = file.parent if file else Path()
+    placed = {
+        "data": written.data and _beside(folder, written.data),
+        "warehouse": _beside(folder if "warehouse" in written.model_fields_set else Path(), written.warehouse),
+        "datasets": {
+            name: dataset.model_copy(update={"path": tuple(_beside(folder, path) for path in dataset.path)})
+            for name, dataset in written.datasets.items()
+        },
+    }
+    return _validate(dict(written) | placed | given, "Arguments")
+
+
+def find_file(config: str | os.PathLike[str] | None, data: str | None) -> Path | None:
+    """The named file, else `robomind.toml` in the current folder, else in the data folder."""
+    if named := config or os.environ.get("ROBOMIND_CONFIG"):
+        return Path(named).absolute()
+    return next(
+        (file for folder in (".", data) if folder and (file := Path(folder, FILE_NAME).absolute()).is_file()), None
+    )
+
+
+def _beside(folder: Path, location: str) -> str:
+    return storage.absolute(location if storage.is_remote(location) else folder / Path(location).expanduser())
+
+
+def _read(file: Path) -> Settings:
+    try:
+        return _validate(tomllib.loads(file.read_text(encoding="utf-8-sig")), str(file))
+    except (OSError, ValueError) as error:
+        raise RobomindError(f"{file} cannot be read as UTF-8 TOML: {error}. Correct the file or its path.") from error
+
+
+def _validate(table: dict[str, Any], origin: str) -> Settings:
+    try:
+        return Settings.model_validate(table)
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, each['loc'])) or 'top level'}: {each['msg'].removeprefix('Value error, ')}"
+            for each in error.errors()
+        )
+        raise RobomindError(f"{origin}: {'; '.join(problems)}") from None

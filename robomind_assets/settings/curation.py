@@ -1,0 +1,29 @@
+"""The `curation` table of a dataset: which episodes and frames a release holds, and under what labels."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import AfterValidator, Field, NonNegativeInt
+
+from robomind_assets.settings.base import Section, Strings
+
+Split: TypeAlias = Literal["train", "val"]
+
+
+def _ordered(span: tuple[int, int]) -> tuple[int, int]:
+    if span[0] >= span[1]:
+        raise ValueError("write [first frame kept, first frame dropped], the smaller number first")
+    return span
+
+
+class Curation(Section):
+    """Episodes are named by their key, or by a pattern in which `*` stands for anything."""
+
+    exclude: Strings = ()
+    exclude_findings: Strings = ()
+    exclude_where: Strings = ()
+    trim_idle: bool = False
+    trim: dict[str, Annotated[tuple[NonNegativeInt, NonNegativeInt], AfterValidator(_ordered)]] = Field(
+        default_factory=dict
+    )
+    instruction: dict[str, str] = Field(default_factory=dict)
+    split: dict[str, Split] = Field(default_factory=dict)

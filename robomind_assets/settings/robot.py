@@ -1,0 +1,49 @@
+"""How a robot's HDF5 files are laid out. Users and `sources/hdf5/robots.toml` describe robots with the same keys."""
+
+import re
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from robomind_assets.layout import ColourOrder
+from robomind_assets.settings.base import Section, Strings
+
+NEXT_STATE = "next_state"
+
+
+def _expand_ranges(names: tuple[str, ...]) -> tuple[str, ...]:
+    """`joint_{0..2}` stands for joint_0, joint_1 and joint_2."""
+    expanded = []
+    for name in names:
+        match = re.fullmatch(r"(.*)\{(\d{1,3})\.\.(\d{1,3})\}(.*)", name)
+        expanded += [f"{match[1]}{i}{match[4]}" for i in range(int(match[2]), int(match[3]) + 1)] if match else [name]
+    return tuple(expanded)
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Names: TypeAlias = Annotated[Strings, AfterValidator(_expand_ranges)]
+Paths: TypeAlias = Annotated[Strings, AfterValidator(lambda paths: tuple(path.strip("/") for path in paths))]
+
+
+class Robot(Section):
+    """Paths are those of datasets in the file; `cameras`, `depth`, `streams`, `ignore` and `widths` take `*`."""
+
+    state: Paths = ()
+    action: Paths = ()
+    state_names: Names = ()
+    action_names: Names = ()
+    partial: bool = False
+    widths: dict[str, PositiveInt] = Field(default_factory=dict)
+    cameras: Paths = ()
+    depth: Paths = ()
+    streams: Paths = ()
+    ignore: Paths = ()
+    colour_order: Annotated[ColourOrder, BeforeValidator(_lower)] = "standard"
+    colour_order_group: str | None = None
+    fps: PositiveFloat = 30.0
+    timestamps: str | None = None
+    instruction: str | None = None
+    align: Literal["exact", "resample"] = "exact"

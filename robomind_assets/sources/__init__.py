@@ -1,0 +1,101 @@
+"""Source formats. Each is one module that follows `base.Source`; this one finds datasets among them."""
+
+import importlib
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError, unknown
+from robomind_assets.records import RawFile
+from robomind_assets.settings import Settings
+from robomind_assets.sources.base import Found, Listing, Source
+
+FORMATS = ("hdf5", "lerobot")
+LOOKED_FOR = (
+    "RoboMIND (<robot>/<task>/success_episodes/.../data/*.hdf5), ALOHA (episode_<N>.hdf5) and LeRobot (meta/info.json)"
+)
+
+
+def source(format: str) -> Source:
+    return cast(Source, importlib.import_module(f"{__name__}.{format}"))
+
+
+def dataset_names(settings: Settings, only: Sequence[str] = ()) -> list[str]:
+    """The datasets under the data root and in the settings, or those of them that are named. None is an error."""
+    listings = list(_listings(settings, None))
+    names = {found.dataset for listing in listings for found in _find(listing)}
+    names |= {name for name, dataset in settings.datasets.items() if dataset.path}
+    if not names:
+        raise _nothing_found(listings)
+    for name in only:
+        if name not in names:
+            raise unknown("dataset", name, sorted(names))
+    return list(dict.fromkeys(only)) or sorted(names)
+
+
+def raw_files(settings: Settings, dataset: str) -> list[RawFile]:
+    """The sources of one dataset's episodes, with their fingerprints, in natural order."""
+    listings = list(_listings(settings, dataset))
+    found = [each for listing in listings for each in _find(listing)]
+    if not found:
+        raise _nothing_found(listings)
+    if dataset not in (names := {each.dataset for each in found}):
+        raise unknown("dataset", dataset, sorted(names))
+    by_key: dict[str, RawFile] = {}
+    for raw in (raw for each in found if each.dataset == dataset for raw in each.raw_files()):
+        if (first := by_key.setdefault(raw.episode_key, raw)).path != raw.path:
+            raise RobomindError(
+                f"{first.path} and {raw.path} are both episode {raw.episode_key}. Rename one folder, or give each "
+                'a dataset of its own in robomind.toml: [datasets.NAME] path = "FOLDER"'
+            )
+    return sorted(by_key.values(), key=lambda raw: natural_order(raw.episode_key))
+
+
+def natural_order(key: str) -> tuple[str, str]:
+    """Sorts episode_2 before episode_10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), key), key
+
+
+def _listings(settings: Settings, only: str | None) -> Iterator[Listing]:
+    placed = {name: dataset for name, dataset in settings.datasets.items() if dataset.path}
+    if only in placed:
+        for root in placed[only].path:
+            yield Listing(root, _list(root, placed[only].storage_options), settings.datasets, only)
+    elif settings.data:
+        claimed = tuple(f"{root}/" for dataset in placed.values() for root in dataset.path)
+        files = [file for file in _list(settings.data, None) if not file.startswith(claimed)]
+        yield Listing(settings.data, files, settings.datasets)
+
+
+def _list(root: str, options: storage.Options) -> list[str]:
+    if root.startswith("hf://"):
+        return []  # The LeRobot format fetches a Hub dataset itself.
+    try:
+        if not storage.exists(root, options):
+            raise RobomindError(f"The data folder {root} does not exist. Check --data, or mount its disk.")
+        return [root] if storage.info(root, options).is_file else list(storage.list_files(root, options))
+    except OSError as error:
+        raise RobomindError(f"{root} cannot be listed: {error}. Check the path and its permissions.") from error
+
+
+def _find(listing: Listing) -> Iterator[Found]:
+    for format in FORMATS:
+        yield from source(format).find(listing)
+
+
+def _nothing_found(listings: list[Listing]) -> RobomindError:
+    if not listings:
+        return RobomindError("No data folder is set. Pass --data, set ROBOMIND_DATA, or set `data` in robomind.toml.")
+    message = f"No episodes under {', '.join(listing.root for listing in listings)}. Looked for {LOOKED_FOR}."
+    seen = defaultdict(list)
+    for file in sorted(file for listing in listings for file in listing.files):
+        seen["parts" if ".tar.gz.part-" in file else file.rpartition(".")[2].lower()].append(file)
+    if seen["parts"]:
+        archive = shlex.quote(seen["parts"][0].rpartition(".part-")[0])
+        message += f" The download is still packed. Unpack each task like this: cat {archive}.part-* | tar -xzf -"
+    elif others := seen["hdf5"] + seen["h5"]:
+        message += f" For HDF5 files in another layout, run: robomind inspect {shlex.quote(others[0])}"
+    return RobomindError(message)

@@ -1,0 +1,70 @@
+"""One HDF5 file per episode: RoboMIND 1.x and 2.0, the ALOHA family, and layouts described in `robomind.toml`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from robomind_assets import storage
+from robomind_assets.errors import UnreadableEpisode
+from robomind_assets.layout import Episode, Layout, PictureStream
+from robomind_assets.records import RawFile
+from robomind_assets.settings import DatasetSettings
+from robomind_assets.sources.base import Description, Labels
+from robomind_assets.sources.hdf5 import pictures, robots
+from robomind_assets.sources.hdf5.describe import FULL_RATE, aligned, describe, positions
+from robomind_assets.sources.hdf5.file import open_file, reading
+from robomind_assets.sources.hdf5.paths import find
+from robomind_assets.sources.hdf5.sidecars import Labeller
+
+__all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
+
+
+def check(files: Sequence[RawFile], stored: Layout | None, settings: DatasetSettings) -> None:
+    robots.check(settings)
+
+
+def interpret(found: Description, settings: DatasetSettings) -> Description:
+    layout = found.layout
+    robot = robots.configured(layout.robot, settings)
+    overridden = settings.robot_overrides
+    cameras = tuple(
+        camera.but(colour_order=robot.colour_order)
+        if camera.kind == "colour" and ("colour_order" in overridden or camera.colour_order == "standard")
+        else camera
+        for camera in layout.cameras
+    )
+    recipe = robots.recipe(robot, {signal.name: signal for signal in layout.signals})
+    fps = robot.fps if "fps" in overridden else found.fps or robot.fps
+    return replace(found, layout=layout.but(cameras=cameras, recipe=recipe), fps=fps)
+
+
+def labeller(settings: DatasetSettings) -> Callable[[RawFile], Labels]:
+    return Labeller(settings.storage_options)
+
+
+@contextmanager
+def read(raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettings) -> Iterator[Episode]:
+    _refuse_if_changed(raw, settings)
+    try:
+        with open_file(raw.path, settings.storage_options) as file:
+            with reading():
+                signals = {each.name: aligned(file.h5[each.name][()], frame_count) for each in layout.signals}
+                arrays = {each.name: file.h5[each.name.removeprefix(FULL_RATE)][()] for each in layout.arrays}
+                frames = {each.key: positions(len(file.h5[each.source]), frame_count) for each in layout.cameras}
+            streams = {
+                camera.key: PictureStream(
+                    raw.path,
+                    pictures.read(file, camera, frames[camera.key], camera.kind == "depth" and bool(layout.alignment)),
+                )
+                for camera in layout.cameras
+            }
+            yield Episode(signals, arrays, streams)
+    finally:
+        _refuse_if_changed(raw, settings)
+
+
+def _refuse_if_changed(raw: RawFile, settings: DatasetSettings) -> None:
+    with reading():
+        now = storage.info(raw.path, settings.storage_options)
+    if storage.fingerprint(now) != raw.fingerprint:
+        raise UnreadableEpisode("The file changed or vanished during the build. Build again once it is complete.")

@@ -1,0 +1,119 @@
+"""Which robot a file comes from, and the recipe that follows for it."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from robomind_assets.errors import BadEpisode, RobomindError, unknown
+from robomind_assets.layout import Recipe, Signal
+from robomind_assets.settings import DatasetSettings
+from robomind_assets.settings.robot import NEXT_STATE, Robot
+
+CUSTOM = "custom"
+
+
+@cache
+def built_in() -> dict[str, Robot]:
+    entries = tomllib.loads(files(__package__).joinpath("robots.toml").read_text(encoding="utf-8"))
+
+    def keys(name: str) -> dict[str, Any]:
+        own = dict(entries[name])
+        return (keys(own.pop("like")) if "like" in own else {}) | own
+
+    return {name: Robot(**keys(name)) for name in entries if not name.startswith("_")}
+
+
+def configured(name: str, settings: DatasetSettings) -> Robot:
+    """A robot with the user's keys laid over it. Built-in names do not outlive the signals that they name."""
+    if name != CUSTOM and name not in built_in():
+        raise unknown("robot", name, built_in())
+    overrides = settings.robot_overrides
+    stale: dict[str, Any] = {f"{feature}_names": () for feature in ("state", "action") if feature in overrides}
+    return built_in().get(name, Robot()).model_copy(update=stale | overrides)
+
+
+def identify(signals: Mapping[str, Signal], folder: str, settings: DatasetSettings) -> str:
+    """The name of the robot whose layout these signals have. Its folder's name breaks ties between look-alikes."""
+    if settings.robot:
+        return settings.robot
+    robots = built_in()
+    for name in (folder, *robots):
+        if name in robots and _fits(robots[name], signals, strictly=name != folder):
+            return name
+    if folder in robots:
+        return folder
+    if settings.state and settings.action:
+        return CUSTOM
+    held = f"holds {', '.join(list(signals)[:4])}, ..." if signals else "holds no signals"
+    raise BadEpisode(
+        f"The file {held} and is in no known layout. Download it again or, if it is sound, "
+        "run `robomind inspect` on it for a starter configuration."
+    )
+
+
+def _fits(robot: Robot, signals: Mapping[str, Signal], strictly: bool) -> bool:
+    try:
+        recipe(robot, signals)
+    except BadEpisode:
+        return False
+    return not strictly or all(
+        any(fnmatchcase(name, pattern) and signal.width == width for name, signal in signals.items())
+        for pattern, width in robot.widths.items()
+    )
+
+
+def recipe(robot: Robot, signals: Mapping[str, Signal]) -> Recipe:
+    """The robot's recipe for these signals, with a name for every component."""
+    state = _take(robot, "state", robot.state, signals)
+    state_names = _names("state_names", robot.state_names, state)
+    next_state = robot.action == (NEXT_STATE,)
+    action = state if next_state else _take(robot, "action", robot.action, signals)
+    return Recipe(
+        state=tuple(signal.name for signal in state),
+        action=tuple(signal.name for signal in action),
+        next_state=next_state,
+        state_names=state_names,
+        action_names=_names("action_names", robot.action_names or (state_names if next_state else ()), action),
+    )
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _take(robot: Robot, feature: str, paths: tuple[str, ...], signals: Mapping[str, Signal]) -> list[Signal]:
+    missing = [path for path in paths if path not in signals]
+    if missing and not (robot.partial and len(missing) < len(paths)):
+        raise BadEpisode(
+            f"{missing[0]}, which the {feature} is made from, is missing or holds no number per frame. "
+            f"Download the file again, or set `{feature}` in robomind.toml."
+        )
+    taken = [signals[path] for path in paths if path in signals]
+    for signal in taken:
+        expected = next((width for pattern, width in robot.widths.items() if fnmatchcase(signal.name, pattern)), None)
+        if expected is not None and (signal.width != expected or len(signal.shape) > 1):
+            raise BadEpisode(
+                f"{signal.name} has {'x'.join(map(str, signal.shape)) or 1} columns instead of {expected}. "
+                "Download the file again, or move it to its own robot's folder."
+            )
+    return taken
+
+
+def _names(setting: str, given: tuple[str, ...], signals: list[Signal]) -> tuple[str, ...]:
+    made = [
+        f"{signal.name.removesuffix('_align/data').rpartition('/')[2]}_{i}"
+        for signal in signals
+        for i in range(signal.width)
+    ]
+    if given and len(given) != len(made):
+        raise BadEpisode(f"There are {len(given)} {setting} for {len(made)} components. Correct robomind.toml.")
+    return given or tuple(made)
+
+
+def check(settings: DatasetSettings) -> None:
+    configured(settings.robot or CUSTOM, settings)
+    if NEXT_STATE in settings.action and len(settings.action) > 1:
+        raise RobomindError(f'`action` is either "{NEXT_STATE}" or a list of signals, not both. Correct robomind.toml.')

@@ -1,0 +1,150 @@
+"""Labels from an episode's path and from the files that RoboMIND ships beside its episodes."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from pydantic import BaseModel, TypeAdapter, ValidationError, field_validator
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.records import RawFile, Step
+from robomind_assets.sources.base import Labels
+from robomind_assets.sources.hdf5.paths import SPLITS, Place
+
+INSTRUCTIONS = re.compile(r"RoboMIND_v[\d_]+instr\.csv", re.IGNORECASE)
+ANNOTATIONS = "language_description_annotation_json"
+DESCRIPTION = "zh_description.txt"
+NO_STEP = "[none]"
+
+
+class Labeller:
+    """Labels episodes, reading each folder and sidecar once."""
+
+    def __init__(self, options: storage.Options) -> None:
+        self._options = options
+        self._beside = cache(self._read_beside)
+        self._description = cache(self._read_description)
+
+    def __call__(self, raw: RawFile) -> Labels:
+        place = Place.of(raw.path)
+        if place is None:
+            *_, above, folder, _ = ["", "", *raw.path.split("/")]
+            split = SPLITS.get(folder.lower())
+            return Labels(task=above if split else folder, split=split)
+        embodiment = raw.path.removesuffix("/" + "/".join(place.parts[1:]))
+        instructions, steps = self._beside(embodiment)
+        description = self._description(f"{embodiment}/{place.task}/{DESCRIPTION}")
+        return Labels(
+            task=place.task,
+            split=place.split,
+            success=place.success,
+            failure_reason=place.failure_reason,
+            instruction=instructions.get(place.task),
+            description=description,
+            steps=steps.get("/".join(place.parts[:-1]), []),
+        )
+
+    def _read_beside(self, folder: str) -> tuple[dict[str, str], dict[str, list[Step]]]:
+        """The sidecars at and above a folder. The nearest has the last word."""
+        parent = folder.rpartition("/")[0]
+        instructions, steps = ({}, {}) if not parent or parent.endswith("/") else self._beside(parent)
+        try:
+            names = storage.children(folder, self._options)
+        except OSError:
+            names = []  # Folders above the data may be closed to us.
+        for name in names:
+            path = f"{folder}/{name}"
+            if INSTRUCTIONS.fullmatch(name):
+                instructions = instructions | read_instructions(self._text(path), path)
+            elif name.lower() == ANNOTATIONS:
+                for file in sorted(storage.list_files(path, self._options)):
+                    if file.lower().endswith(".json"):
+                        steps = steps | read_steps(self._text(file), file)
+        return instructions, steps
+
+    def _read_description(self, path: str) -> str | None:
+        return self._text(path).strip() or None if storage.exists(path, self._options) else None
+
+    def _text(self, path: str) -> str:
+        try:
+            return storage.read_bytes(path, self._options).decode("utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise RobomindError(f"{path} cannot be read: {error}. Save it as UTF-8, or remove it.") from error
+
+
+def read_instructions(text: str, path: str) -> dict[str, str]:
+    """Instruction by task. Task names keep their case, since RoboMIND has two that differ only in it."""
+    try:
+        for delimiter in ",;\t|":
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+            for row in reader:
+                header = [cell.strip().lower() for cell in row]
+                if "task" in header and "instruction" in header:
+                    return _instruction_rows(header, ((reader.line_num, row) for row in reader), path)
+    except csv.Error as error:
+        raise RobomindError(f"{path} is not valid CSV: {error}. Correct it, or download it again.") from error
+    raise RobomindError(f"{path} has no header with the columns task and instruction. Add one, or download it again.")
+
+
+def _instruction_rows(header: list[str], rows: Iterable[tuple[int, list[str]]], path: str) -> dict[str, str]:
+    width = max(i for i, name in enumerate(header) if name) + 1
+    instructions: dict[str, str] = {}
+    for line, row in rows:
+        cells = [cell.strip() for cell in row] + [""] * width
+        task, instruction = cells[header.index("task")], cells[header.index("instruction")]
+        if any(cells[width:]):
+            raise RobomindError(f"{path}, line {line}: more cells than columns. Put quotes around the instruction.")
+        if not (task and instruction) or (task.lower(), instruction.lower()) == ("task", "instruction"):
+            continue
+        if instructions.setdefault(task, instruction) != instruction:
+            raise RobomindError(f"{path}, line {line}: task {task} has two different instructions. Keep one.")
+    return instructions
+
+
+class _Step(BaseModel):
+    step_description: str
+    start_frame: int
+    end_frame: int
+
+    @field_validator("start_frame", "end_frame", mode="before")
+    @classmethod
+    def _frame_number(cls, value: object) -> object:
+        """Frames are written as camera_top_0064.jpg."""
+        match = re.search(r"(?<!\d)(\d{1,9})\.[a-zA-Z]+\s*$", value) if isinstance(value, str) else None
+        return match[1] if match else value
+
+
+class _Response(BaseModel):
+    steps: list[_Step]
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _without_placeholders(cls, steps: object) -> object:
+        if not isinstance(steps, list):
+            return [] if steps in (None, NO_STEP) else steps
+        return [step for step in steps if NO_STEP not in (step.values() if isinstance(step, dict) else [step])]
+
+
+class _Annotation(BaseModel):
+    id: str
+    response: _Response
+
+
+def read_steps(text: str, path: str) -> dict[str, list[Step]]:
+    """Steps by the path of an episode's `data` folder, from the embodiment folder down."""
+    try:
+        records = TypeAdapter(list[_Annotation]).validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the file"
+        raise RobomindError(f"{path}: {where}: {first['msg']}. Correct it, or download it again.") from None
+    return {
+        record.id.strip().replace("\\", "/").strip("/"): [
+            Step(description=step.step_description.strip(), start_frame=step.start_frame, end_frame=step.end_frame)
+            for step in record.response.steps
+        ]
+        for record in records
+    }
