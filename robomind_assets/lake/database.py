@@ -1,0 +1,133 @@
+"""One dataset's Paimon database: its tables, their commits, and the small tables that are rewritten whole."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pypaimon import Schema
+from pypaimon.catalog.catalog_exception import TableNotExistException
+from pypaimon.catalog.filesystem_catalog import FileSystemCatalog
+from pypaimon.common.identifier import Identifier
+from pypaimon.common.options import Options
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.lake import FORMAT_VERSION, internals, places
+from robomind_assets.lake.durability import DurableFileIO
+from robomind_assets.lake.internals import CommitMessage, Snapshot, Table
+from robomind_assets.lake.schemas import schema_of
+from robomind_assets.records import Record
+
+R = TypeVar("R", bound=Record)
+
+FORMAT_OPTION = "robomind.format-version"
+
+
+class Database:
+    """Reading needs no lock and writes nothing. Writers hold `lock.writer_lock` on `folder`."""
+
+    def __init__(self, warehouse: str, dataset: str) -> None:
+        self.warehouse, self.dataset = warehouse, dataset
+        self.folder = places.dataset_folder(warehouse, dataset)
+        self.catalog = FileSystemCatalog(Options({"warehouse": warehouse}))
+        if not storage.is_remote(warehouse):
+            self.catalog.file_io = DurableFileIO(warehouse)
+        self._rows: dict[str, tuple[str, list[Any]]] = {}
+
+    def table(self, name: str, tag: str | None = None) -> Table | None:
+        """A fresh handle, since a commit through an old one would record an old schema. None if there is no table."""
+        try:
+            table = self.catalog.get_table(Identifier(self.dataset, name))
+        except TableNotExistException:
+            return None
+        version = table.table_schema.options.get(FORMAT_OPTION)
+        if version != str(FORMAT_VERSION):
+            raise RobomindError(
+                f"{table.table_path} has format version {version}, and this program reads {FORMAT_VERSION}. "
+                "Upgrade robomind_assets, or choose another warehouse."
+            )
+        return table if tag is None else table.copy({"scan.tag-name": tag})
+
+    def create(self, name: str, schema: pa.Schema, comment: str, options: Mapping[str, str] | None = None) -> Table:
+        """The table, created if it is not there."""
+        if (table := self.table(name)) is not None:
+            return table
+        self.catalog.create_database(self.dataset, True)
+        options = {FORMAT_OPTION: str(FORMAT_VERSION), **(options or {})}
+        definition = Schema.from_pyarrow_schema(schema, options=options, comment=comment)
+        self.catalog.create_table(Identifier(self.dataset, name), definition, True)
+        return self.table(name)
+
+    def alter(self, name: str, changes: list[Any]) -> None:
+        self.catalog.alter_table(Identifier(self.dataset, name), changes)
+
+    def snapshot(self, name: str) -> Snapshot | None:
+        table = self.table(name)
+        return None if table is None else table.snapshot_manager().get_latest_snapshot()
+
+    def rows(self, record: type[R], snapshot: Snapshot | None = None) -> list[R]:
+        """A record table's rows in the given snapshot, or else the latest."""
+        snapshot = snapshot or self.snapshot(record.table)
+        if snapshot is None:
+            return []
+        known = self._rows.get(record.table)
+        if known is None or known[0] != snapshot.delta_manifest_list:
+            table: Any = self.table(record.table)
+            rows = _read(table.copy({"scan.snapshot-id": str(snapshot.id)}), record).to_pylist()
+            known = self._rows[record.table] = snapshot.delta_manifest_list, [record(**row) for row in rows]
+        return list(known[1])
+
+    def tagged(self, record: type[Record], tag: str) -> pa.Table:
+        """A record table as a release has it."""
+        return _read(self.table(record.table, tag), record)
+
+    def replace(self, record: type[R], rows: Sequence[R], properties: dict[str, str] | None = None) -> bool:
+        """Make these the table's rows in one commit. Commits nothing, and says so, if they already are."""
+        if properties is None and self.snapshot(record.table) and list(rows) == self.rows(record):
+            return False
+        schema = schema_of(record)
+        table = self.create(record.table, schema, (record.__doc__ or "").partition("\n")[0], ALWAYS_COMMIT)
+        builder = table.new_batch_write_builder().overwrite()
+        values = pa.Table.from_pylist([vars(row) for row in rows], schema)
+        writer = builder.new_write()
+        try:
+            writer.write_arrow(values)
+            messages = writer.prepare_commit()
+        except BaseException:
+            writer.abort()
+            raise
+        writer.close()
+        commit(builder, messages, properties)
+        # As a read would give them: 30 comes back as 30.0, and digests must not tell the two apart.
+        stored = [record(**row) for row in values.to_pylist()]
+        self._rows[record.table] = table.snapshot_manager().get_latest_snapshot().delta_manifest_list, stored
+        return True
+
+
+# An empty table needs a snapshot too, or a release could not tag it.
+ALWAYS_COMMIT = {"snapshot.ignore-empty-commit": "false", "dynamic-partition-overwrite": "false"}
+
+
+def commit(builder: Any, messages: Sequence[CommitMessage], properties: dict[str, str] | None) -> None:
+    """Commit durably. Files stay if this fails, since a failure can come after the snapshot is published."""
+    if isinstance(builder.table.file_io, DurableFileIO):
+        builder.table.file_io.sync_before_next_snapshot(file.file_path for each in messages for file in each.new_files)
+    committer = builder.new_commit()
+    internals.merge_manifests_on(committer)
+    try:
+        committer.commit(list(messages), snapshot_properties=properties)
+    finally:
+        committer.close()
+
+
+def discard(table: Table, messages: Iterable[CommitMessage]) -> None:
+    """Remove staged files that no commit has been tried with."""
+    for message in messages:
+        for file in message.new_files:
+            table.file_io.delete_quietly(file.file_path)
+
+
+def _read(table: Table, record: type[Record]) -> pa.Table:
+    builder = table.new_read_builder()
+    schema = schema_of(record)
+    return builder.new_read().to_arrow(builder.new_scan().plan().splits()).select(schema.names).cast(schema)

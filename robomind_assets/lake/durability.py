@@ -1,0 +1,68 @@
+"""Commits that survive a power cut. pypaimon never calls fsync, so its local file system is given the habit."""
+
+import os
+import uuid
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pypaimon.filesystem.local_file_io import LocalFileIO
+
+WRITE_BUFFER = 2**16
+
+
+class DurableFileIO(LocalFileIO):  # type: ignore[misc]
+    """Snapshots, schemas and tags appear whole, and only after everything that they name is on disk."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._unsynced: list[str] = []
+
+    def new_output_stream(self, path: str) -> BinaryIO:
+        self._unsynced.append(path)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return Path(path).open("wb", WRITE_BUFFER)
+
+    def sync_before_next_snapshot(self, paths: Iterable[str]) -> None:
+        self._unsynced.extend(paths)
+
+    def try_to_write_atomic(self, path: str, content: str) -> bool:
+        if Path(path).exists():
+            return False
+        self.overwrite_file_utf8(path, content)
+        return True
+
+    def overwrite_file_utf8(self, path: str, content: str) -> None:
+        target = Path(path)
+        temporary = target.with_name(f".{target.name}.{uuid.uuid4()}.tmp")
+        try:
+            with self.new_output_stream(str(temporary)) as stream:
+                stream.write(content.encode())
+            files, self._unsynced = {Path(each) for each in self._unsynced}, []
+            # New folders too: bucket or manifest, table, database and warehouse.
+            folders = {folder for file in files for folder in file.parents[:4] if os.access(folder, os.R_OK)}
+            with ThreadPoolExecutor(16) as threads:
+                list(threads.map(_sync, [*files, *folders]))
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+        _sync(target.parent)
+
+
+def start_writeback(path: str) -> None:
+    """Have the kernel write a finished file now, without waiting, so that the commit's fsync finds little to do."""
+    if hasattr(os, "posix_fadvise"):
+        with Path(path).open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _sync(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return  # A staged file that was discarded.
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,205 @@
+"""The `frames` table: its schema, and reading it a file group at a time."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from pypaimon.schema.data_types import PyarrowFieldParser
+from pypaimon.schema.schema_change import SchemaChange
+
+from robomind_assets.errors import RobomindError
+from robomind_assets.imports import require
+from robomind_assets.lake import columns, internals
+from robomind_assets.lake.columns import Column, Size
+from robomind_assets.lake.database import Database
+from robomind_assets.lake.internals import DataFile, Table
+from robomind_assets.layout import Array, Camera, Layout, Signal
+from robomind_assets.media.clips import Clip
+
+TABLE = "frames"
+COMMENT = "One row is one frame of one episode: every signal and picture as recorded, and what is derived from them."
+VECTOR_FORMAT = "vector.file.format"
+OPTIONS = {
+    "row-tracking.enabled": "true",
+    "data-evolution.enabled": "true",
+    "deletion-vectors.enabled": "true",
+    # Staging decides what shares a file. A file that rolled over would split an episode between two groups.
+    "target-file-size": "1 tb",
+    "blob.target-file-size": "1 tb",
+    "vector.target-file-size": "1 tb",
+    "blob.copy-buffer-size": "1 mb",
+}
+
+
+class Stored(Protocol):
+    """An episode whose frames are in the table."""
+
+    @property
+    def episode_key(self) -> str: ...
+    @property
+    def streams(self) -> Layout: ...
+    @property
+    def first_row_id(self) -> int: ...
+    @property
+    def frame_count(self) -> int: ...
+
+
+E = TypeVar("E", bound=Stored)
+
+
+class Frames:
+    """A handle on one schema of the table. It pickles, so workers need not look at the catalog."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.vectors = VECTOR_FORMAT in table.table_schema.options
+        if self.vectors:
+            require("vortex", "vortex")
+
+    @classmethod
+    def open(cls, database: Database, tag: str | None = None) -> "Frames":
+        if (table := database.table(TABLE, tag)) is None:
+            raise RobomindError(f"{database.dataset} has no frames yet. Run `robomind build`.")
+        return cls(table)
+
+    @classmethod
+    def create(cls, database: Database, vector_format: str | None) -> "Frames":
+        if vortex := vector_format == "vortex":
+            require("vortex", "vortex")
+        options = OPTIONS | ({VECTOR_FORMAT: "vortex"} if vortex else {})
+        frames = cls(database.create(TABLE, columns.BASE_SCHEMA, COMMENT, options))
+        if vector_format and frames.vectors != vortex:
+            raise RobomindError(
+                f"{database.dataset} was built with another vector_format than {vector_format}. "
+                "Remove the setting, or build into a new warehouse."
+            )
+        return frames
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return PyarrowFieldParser.from_paimon_schema(self.table.fields)
+
+    @cached_property
+    def names(self) -> columns.Names:
+        return columns.Names(
+            (each.name, each.description, self.schema.field(each.name).type) for each in self.table.fields
+        )
+
+    def with_columns(self, database: Database, wanted: Iterable[Column]) -> "Frames":
+        """A handle on a schema that has these columns, after adding those that are new."""
+        names = Frames(self.table).names
+        changes = [
+            SchemaChange.add_column(
+                names.add(column),
+                PyarrowFieldParser.to_paimon_type(column.type, True),
+                f"__BLOB_DESCRIPTOR_FIELD;{column.comment}" if column.role == "link" else column.comment,
+            )
+            for column in wanted
+            if names.find(column) is None
+        ]
+        if not changes:
+            return self
+        database.alter(TABLE, changes)
+        return Frames.open(database)
+
+    def groups(self, episodes: Iterable[E]) -> list["Group[E]"]:
+        """The file groups that hold these episodes, in the table's order."""
+        wanted = list(episodes)
+        if not wanted:
+            return []
+        plan = self.table.new_read_builder().new_scan().plan()
+        files = defaultdict(list)
+        for file in (file for split in plan.splits() for file in split.files):
+            files[file.first_row_id].append(file)
+        starts = sorted(files)
+        members = defaultdict(list)
+        for episode in sorted(wanted, key=lambda each: each.first_row_id):
+            members[starts[bisect_right(starts, episode.first_row_id) - 1]].append(episode)
+        return [Group(self, plan.snapshot_id, files[start], held) for start, held in members.items()]
+
+
+@dataclass
+class Group(Generic[E]):
+    """The files that share one range of row ids, and some of the episodes in them: the unit of parallel work.
+
+    An episode never spans groups, and a group's episodes all have the same streams. Each column is read once.
+    """
+
+    frames: Frames
+    snapshot_id: int
+    files: list[DataFile]
+    episodes: list[E]
+    _columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    _spans: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def first_row_id(self) -> int:
+        return int(self.files[0].first_row_id)
+
+    @property
+    def row_count(self) -> int:
+        return int(max(file.row_count for file in self.files))
+
+    def rows(self, episode: Stored) -> slice:
+        start = episode.first_row_id - self.first_row_id
+        return slice(start, start + episode.frame_count)
+
+    def forget(self) -> None:
+        """Free the columns read so far."""
+        self._columns, self._spans = {}, {}
+
+    def read(self, episode: Stored, names: Sequence[str]) -> list[pa.ChunkedArray]:
+        """Columns that are not in blob files, for one episode's rows."""
+        if missing := [name for name in dict.fromkeys(names) if name not in self._columns]:
+            # frame_index fixes the row count when no file of the group has any of the others.
+            wanted = {"frame_index", *missing}
+            files = [file for file in self.files if not internals.is_blob(file) and wanted & set(file.write_cols)]
+            table = self.frames.table.copy({"blob-as-descriptor": "true"})
+            read = table.new_read_builder().with_projection([name for name in table.field_names if name in wanted])
+            values = read.new_read().to_arrow([internals.split_of(files)])
+            self._columns |= {name: values[name] for name in missing}
+        return [self._columns[name][self.rows(episode)] for name in names]
+
+    def signals(self, episode: Stored, signals: Sequence[Signal]) -> dict[str, Array]:
+        """Source signals at their own precision, as (frames, *shape) arrays."""
+        names = [self.frames.names[columns.signal(each, self.frames.vectors)] for each in signals]
+        read = zip(signals, self.read(episode, names), strict=True)
+        return {each.name: columns.to_numpy(column, each.dtype, each.shape) for each, column in read}
+
+    def array(self, episode: Stored, array: Signal) -> Array:
+        (column,) = self.read(episode, [self.frames.names[columns.episode_array(array)]])
+        return columns.to_numpy(column[:1], array.dtype, array.shape)
+
+    def canonical(self, episode: Stored) -> dict[str, Array]:
+        """The float32 state and action."""
+        features = episode.streams.recipe.features
+        read = zip(features.items(), self.read(episode, [columns.CANONICAL[key] for key in features]), strict=True)
+        return {key: columns.to_numpy(column, "float32", (len(names),)) for (key, names), column in read}
+
+    def blob_file(self, camera: Camera, rendition: Size | None = None) -> DataFile | None:
+        """The file with a camera's pictures; None if they are linked. Each blob file covers its whole group."""
+        name = self.frames.names.find(columns.picture(camera, rendition))
+        files = (file for file in self.files if internals.is_blob(file) and file.write_cols == [name])
+        return max(files, key=lambda file: file.max_sequence_number, default=None)
+
+    def clip(self, episode: Stored, camera: Camera, rendition: Size | None = None) -> Clip:
+        """Where one camera's pictures lie, or those of one of its renditions."""
+        names = self.frames.names
+        checksum = names[columns.checksum(camera, rendition)]
+        if (file := self.blob_file(camera, rendition)) is None:
+            checksums, links = self.read(episode, [checksum, names[columns.link(camera)]])
+            location, spans = internals.parse_descriptors(links)
+        else:
+            if file.file_name not in self._spans:
+                self._spans[file.file_name] = internals.blob_spans(self.frames.table, file)
+            (checksums,) = self.read(episode, [checksum])
+            location, spans = file.file_path, self._spans[file.file_name][self.rows(episode)]
+        spans = np.column_stack([spans, checksums.fill_null(0).to_numpy()])
+        return Clip(
+            episode.episode_key, camera.rendition(rendition) if rendition else camera, location, spans, file is None
+        )

@@ -1,0 +1,41 @@
+"""Where things lie in a warehouse. Nothing here loads pypaimon, so that opening a release stays quick."""
+
+import re
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.records import ReleaseRow
+
+DATABASE_SUFFIX = ".db"
+
+
+def dataset_folder(warehouse: str, dataset: str) -> str:
+    return f"{warehouse}/{dataset}{DATABASE_SUFFIX}"
+
+
+def dataset_names(warehouse: str) -> list[str]:
+    """The datasets that have tables of ours. Other Paimon databases may share the warehouse."""
+    names = [
+        name.removesuffix(DATABASE_SUFFIX) for name in storage.children(warehouse) if name.endswith(DATABASE_SUFFIX)
+    ]
+    return [name for name in names if storage.exists(f"{dataset_folder(warehouse, name)}/raw_files")]
+
+
+def only_dataset(warehouse: str) -> str:
+    names = dataset_names(warehouse)
+    if not names:
+        raise RobomindError(f"{warehouse} holds no dataset. Check the path, or run `robomind build`.")
+    if len(names) > 1:
+        raise RobomindError(f"{warehouse} holds several datasets. Name one of: {', '.join(names)}.")
+    return names[0]
+
+
+def release_tag(warehouse: str, dataset: str, release: str) -> str:
+    """The tag on the `releases` table. It is written last: a release exists once it does."""
+    return f"{dataset_folder(warehouse, dataset)}/{ReleaseRow.table}/tag/tag-{release}"
+
+
+def release_names(warehouse: str, dataset: str) -> list[str]:
+    """The published releases, oldest first."""
+    tags = storage.children(release_tag(warehouse, dataset, "").rpartition("/")[0])
+    return [f"v{number}" for number in sorted(int(tag[5:]) for tag in tags if re.fullmatch(r"tag-v\d+", tag))]

@@ -1,0 +1,77 @@
+"""Publishing a release: its own tables, one tag across all tables, the record, and last the tag on the record."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from robomind_assets.lake import frames, ledger, places
+from robomind_assets.lake.database import Database
+from robomind_assets.lake.internals import Snapshot
+from robomind_assets.layout import digest
+from robomind_assets.records import (
+    CameraSize,
+    EpisodeRow,
+    LedgerRow,
+    QualityRow,
+    RawFile,
+    RejectedEpisode,
+    ReleasedEpisode,
+    ReleaseRow,
+    StatisticsRow,
+    TableSnapshot,
+)
+
+TAGGED = (RawFile, EpisodeRow, QualityRow, StatisticsRow, ReleasedEpisode, RejectedEpisode)
+
+
+def publish(
+    db: Database,
+    episodes: Sequence[ReleasedEpisode],
+    rejected: Sequence[RejectedEpisode],
+    cameras: list[CameraSize],
+    statistics_version: str,
+    rules: str,
+) -> tuple[ReleaseRow, bool]:
+    """The release that holds exactly this, and whether it is a new one."""
+    releases = db.rows(ReleaseRow)
+    stored = ledger.read(db)
+    renditions = [stored[each.episode_key].renditions for each in episodes]
+    content = digest([vars(row) for row in (*episodes, *rejected)], renditions, cameras, statistics_version, rules)
+    if releases and not releases[-1].dropped:
+        unfinished = releases[-1].name not in places.release_names(db.warehouse, db.dataset)
+        if unfinished:
+            _tag(db, ReleaseRow.table, releases[-1].name, db.snapshot(ReleaseRow.table))
+        if releases[-1].digest == content:
+            return releases[-1], unfinished
+
+    db.replace(ReleasedEpisode, episodes)
+    db.replace(RejectedEpisode, rejected)
+    name = f"v{len(releases) + 1}"
+    snapshots = {table: db.snapshot(table) for table in (frames.TABLE, *(record.table for record in TAGGED))}
+    snapshots[LedgerRow.table] = ledger.snapshot_in_force(db)
+    tagged = {table: snapshot for table, snapshot in snapshots.items() if snapshot is not None}
+    for table, snapshot in tagged.items():
+        _tag(db, table, name, snapshot)
+    release = ReleaseRow(
+        name=name,
+        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        digest=content,
+        episode_count=len(episodes),
+        frame_count=sum(each.frame_count for each in episodes),
+        rejected_count=len(rejected),
+        cameras=cameras,
+        statistics_version=statistics_version,
+        rules=rules,
+        snapshots=[TableSnapshot(table=table, snapshot_id=snapshot.id) for table, snapshot in tagged.items()],
+    )
+    db.replace(ReleaseRow, [*releases, release])
+    _tag(db, ReleaseRow.table, name, db.snapshot(ReleaseRow.table))
+    return release, True
+
+
+def _tag(db: Database, name: str, tag: str, snapshot: Snapshot) -> None:
+    table: Any = db.table(name)
+    if table.tag_manager().tag_exists(tag):
+        # Left by a run that died before its record, so no reader has seen it.
+        table.file_io.delete(table.tag_manager().tag_path(tag))
+    table.tag_manager().create_tag(snapshot, tag)

@@ -1,0 +1,215 @@
+"""A published release, for readers.
+
+The first open reads the tagged tables and keeps what it needs as flat files in the cache: a column is one array over
+all the release's frames. Later opens map those files, so they neither load pypaimon nor use memory per worker.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError, unknown
+from robomind_assets.lake import FORMAT_VERSION, cache, places
+from robomind_assets.lake.columns import Size, size_name
+from robomind_assets.layout import Array, Camera, Layout, Signal, digest
+from robomind_assets.media.clips import Clip
+from robomind_assets.records import RawFile, Record, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
+
+if TYPE_CHECKING:
+    from robomind_assets.lake.database import Database
+    from robomind_assets.lake.frames import Group
+
+
+class Release:
+    """Episodes are addressed by their position in `episodes`; `starts[position]` is where their frames begin."""
+
+    def __init__(self, warehouse: str, dataset: str, name: str | None = None) -> None:
+        names = places.release_names(warehouse, dataset)
+        if not names:
+            datasets = places.dataset_names(warehouse)
+            if datasets and dataset not in datasets:
+                raise unknown("dataset", dataset, datasets)
+            raise RobomindError(f"{warehouse} holds no release of {dataset}. Check the path, or run `robomind build`.")
+        if name is not None and name not in names:
+            raise unknown("release", name, names)
+        self.warehouse, self.dataset, self.name = warehouse, dataset, name or names[-1]
+        # The tag names manifests that are unique to it, so a rebuilt warehouse never meets a stale cache.
+        self._key = digest(FORMAT_VERSION, storage.read_bytes(places.release_tag(warehouse, dataset, self.name)))
+        self._mapped: dict[str, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("warehouse", "dataset", "name", "_key")} | {"_mapped": {}}
+
+    def table(self, record: type[Record]) -> pa.Table:
+        """One of the record tables, as this release has it."""
+        return self._table(record.table, lambda: self.database.tagged(record, self.name))
+
+    @cached_property
+    def record(self) -> ReleaseRow:
+        return next(ReleaseRow(**row) for row in self.table(ReleaseRow).to_pylist() if row["name"] == self.name)
+
+    @property
+    def episodes(self) -> pa.Table:
+        return self.table(ReleasedEpisode)
+
+    @property
+    def rejected(self) -> pa.Table:
+        return self.table(RejectedEpisode)
+
+    @property
+    def statistics(self) -> list[StatisticsRow]:
+        return [StatisticsRow(**row) for row in self.table(StatisticsRow).to_pylist()]
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.concatenate([[0], np.cumsum(self.episodes["frame_count"].to_numpy())])
+
+    @cached_property
+    def layouts(self) -> tuple[list[Layout], Array]:
+        """The distinct layouts, and which of them each episode has."""
+        encoded = self.episodes["layout"].combine_chunks().dictionary_encode()
+        return [Layout.parse(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+
+    def layout(self, position: int) -> Layout:
+        layouts, which = self.layouts
+        return layouts[int(which[position])]
+
+    def rows(self) -> list[ReleasedEpisode]:
+        return [ReleasedEpisode(**row) for row in self.episodes.to_pylist()]
+
+    @cached_property
+    def database(self) -> "Database":
+        from robomind_assets.lake.database import Database
+
+        return Database(self.warehouse, self.dataset)
+
+    def groups(self, episodes: Sequence[ReleasedEpisode]) -> "list[Group[ReleasedEpisode]]":
+        """The file groups of some episodes, read from the tables and not from the cache."""
+        from robomind_assets.lake.frames import Frames
+
+        return Frames.open(self.database, self.name).groups(episodes)
+
+    def canonical(self, key: str) -> Array:
+        """The state or the action of every frame."""
+        shape = (len(self.layout(0).recipe.features[key]),)
+        return self._column(("canonical", key), "float32", shape, lambda group, each: group.canonical(each)[key])
+
+    def signal(self, signal: Signal) -> Array:
+        """A source signal of every frame, cast to its dtype. Rows are zero where an episode has none of this shape."""
+
+        def read(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
+            own = episode.streams.signal(signal.name)
+            return group.signals(episode, [own])[signal.name] if own and own.shape == signal.shape else None
+
+        return self._column(("signal", signal.name, signal.dtype, signal.shape), signal.dtype, signal.shape, read)
+
+    def clip(self, position: int, key: str, rendition: Size | None = None) -> Clip:
+        """One camera of one episode, which must have it."""
+        spans, files = self.pictures(key, rendition)
+        camera: Any = self.layout(position).camera(key)
+        episode_key, file = self.episodes["episode_key"][position].as_py(), files[position].as_py()
+        # A file of the warehouse is cached by its path inside it, so that the warehouse can move.
+        linked = file.startswith("/") or storage.is_remote(file)
+        return Clip(
+            episode_key,
+            camera.rendition(rendition) if rendition else camera,
+            file if linked else f"{self.warehouse}/{file}",
+            spans[self.starts[position] : self.starts[position + 1]],
+            linked,
+        )
+
+    def relinked(self, clip: Clip) -> Clip:
+        """A linked clip at the place where the latest build saw its source."""
+        if "moves" not in self._mapped:
+            now = {raw.episode_key: raw.path for raw in self.database.rows(RawFile)}
+            then = zip(*self.episodes.select(["episode_key", "linked_path"]).to_pydict().values(), strict=True)
+            self._mapped["moves"] = {key: (old, now[key]) for key, old in then if old and now.get(key, old) != old}
+        old, new = self._mapped["moves"].get(clip.episode_key, ("", ""))
+        return replace(clip, file=new + clip.file.removeprefix(old))
+
+    def pictures(self, key: str, rendition: Size | None = None) -> tuple[Array, pa.ChunkedArray]:
+        """The span of every frame of one camera, and the file of every episode."""
+        name = digest("pictures", key, rendition)
+        if name in self._mapped:
+            return self._mapped[name]  # type: ignore[no-any-return]
+        files: dict[str, str] = {}
+
+        def locate(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
+            camera: Camera | None = episode.streams.camera(key)
+            if camera is None or (rendition and size_name(rendition) not in episode.renditions):
+                return None
+            clip = group.clip(episode, camera, rendition)
+            files[episode.episode_key] = clip.file if clip.linked else clip.file.removeprefix(f"{self.warehouse}/")
+            return clip.spans
+
+        def list_files() -> pa.Table:
+            if not files:
+                list(self._each_episode(locate))
+            return pa.table({"file": pa.array(map(files.get, self.episodes["episode_key"].to_pylist()), pa.string())})
+
+        spans = self._column(("spans", key, rendition), "int64", (3,), locate)
+        self._mapped[name] = spans, self._table(f"{name}-files", list_files)["file"]
+        return self.pictures(key, rendition)
+
+    def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:
+        def write(path: Path) -> None:
+            table = read().combine_chunks()
+            with pa.ipc.new_file(str(path), table.schema) as writer:
+                writer.write_table(table)
+
+        if name not in self._mapped:
+            path = cache.file(self._key, f"{name}.arrow", write)
+            with pa.memory_map(str(path)) as mapped:
+                self._mapped[name] = pa.ipc.open_file(mapped).read_all()
+        return self._mapped[name]
+
+    def _column(self, identity: tuple[object, ...], dtype: str, shape: tuple[int, ...], read: "_Read") -> Array:
+        def write(path: Path) -> None:
+            values: Any = self._each_episode(read)
+            kind = np.dtype(dtype)
+            if kind.kind == "U":  # Text needs the longest value's width.
+                values = list(values)
+                kind = np.result_type("U1", *{each.dtype for _, each in values})
+            header = {"descr": kind.str, "fortran_order": False, "shape": (int(self.starts[-1]), *shape)}
+            row_bytes = kind.itemsize * int(np.prod(shape))
+            with path.open("wb") as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                base = file.tell()
+                for position, rows in values:
+                    file.seek(base + int(self.starts[position]) * row_bytes)
+                    file.write(rows.astype(kind, copy=False).tobytes())
+                file.truncate(base + int(self.starts[-1]) * row_bytes)
+
+        name = digest(*identity)
+        if name not in self._mapped:
+            # A plain view indexes several times faster than np.memmap does.
+            self._mapped[name] = np.asarray(np.load(cache.file(self._key, f"{name}.npy", write), mmap_mode="r"))
+        return np.asarray(self._mapped[name])
+
+    @cached_property
+    def _all_groups(self) -> "list[Group[ReleasedEpisode]]":
+        return self.groups(self.rows())
+
+    def _each_episode(self, read: "_Read") -> Iterator[tuple[int, Array]]:
+        positions = {key: position for position, key in enumerate(self.episodes["episode_key"].to_pylist())}
+
+        def read_group(group: "Group[ReleasedEpisode]") -> list[tuple[int, Array | None]]:
+            try:
+                return [(positions[each.episode_key], read(group, each)) for each in group.episodes]
+            finally:
+                group.forget()
+
+        with ThreadPoolExecutor(16 if storage.is_remote(self.warehouse) else 2) as threads:
+            for episodes in threads.map(read_group, self._all_groups):
+                yield from ((position, values) for position, values in episodes if values is not None)
+
+
+if TYPE_CHECKING:
+    _Read = Callable[[Group[ReleasedEpisode], ReleasedEpisode], Array | None]

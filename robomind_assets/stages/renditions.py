@@ -1,0 +1,111 @@
+"""Backfilling resized copies of the colour pictures, as columns beside the originals."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from robomind_assets.lake import columns, internals
+from robomind_assets.lake.columns import Size, size_name
+from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.lake.updates import Updater
+from robomind_assets.layout import Array, Layout, digest
+from robomind_assets.media import payloads, pictures
+from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture, UndecodablePicture
+from robomind_assets.settings import DatasetSettings
+from robomind_assets.stages.backfill import Backfilled, backfill
+from robomind_assets.stages.run import Run, StoredEpisode
+
+
+@dataclass(frozen=True)
+class Rendered:
+    sizes: list[str]
+    updated: int
+    frames: int
+    version: str
+    failed: list[str]
+
+
+def version(layout: Layout, size: Size, settings: DatasetSettings) -> str:
+    orders = [camera.colour_order for camera in layout.cameras]
+    return f"{size_name(size)} {digest('jpeg@1', settings.rendition_quality, orders)}"
+
+
+def sizes_made(episode: StoredEpisode, settings: DatasetSettings) -> list[str]:
+    """The configured sizes that this episode has, made from its present colour order."""
+    made = (
+        size for size in settings.renditions if version(episode.streams, size, settings) in episode.ledger.renditions
+    )
+    return [size_name(size) for size in made]
+
+
+def make_renditions(run: Run) -> Rendered:
+    settings, updated = run.dataset, set()
+    for size in settings.renditions:
+        episodes = run.stored_episodes()
+        stale = {each.episode_key for each in episodes if size_name(size) not in sizes_made(each, settings)}
+        if not stale:
+            continue
+        cameras = {camera for each in episodes for camera in each.streams.colour_cameras}
+        wanted = (
+            column(camera, size)
+            for camera in sorted(cameras, key=lambda each: each.key)
+            for column in (columns.picture, columns.checksum)
+        )
+        groups = Frames.open(run.db).with_columns(run.db, wanted).groups(episodes)
+        # A blob file covers its whole group, so one stale episode has its neighbours made again too.
+        groups = [group for group in groups if any(each.episode_key in stale for each in group.episodes)]
+        backfill(run, f"Resizing to {size_name(size)}", partial(_render_group, size, settings), groups)
+        updated |= stale
+    episodes = run.stored_episodes()
+    made = {each.episode_key: sizes_made(each, settings) for each in episodes}
+    return Rendered(
+        sizes=[size_name(size) for size in settings.renditions],
+        updated=len(updated),
+        frames=sum(each.frame_count for each in episodes if made[each.episode_key]),
+        version=digest([(each.ledger.digest, each.ledger.renditions) for each in episodes]),
+        failed=[key for key, sizes in made.items() if len(sizes) < len(settings.renditions)],
+    )
+
+
+def _render_group(size: Size, settings: DatasetSettings, group: Group[StoredEpisode]) -> Backfilled:
+    updater, reader, names = Updater(group), ClipReader(settings.storage_options), group.frames.names
+    entries, progressed = [], False
+    # Pictures wait on disk until the updater copies them, so that memory does not grow with an episode's length.
+    with tempfile.NamedTemporaryFile() as spool:
+        for episode in group.episodes:
+            made = [each for each in episode.ledger.renditions if not each.startswith(f"{size_name(size)} ")]
+            cameras = episode.streams.colour_cameras
+            try:
+                spans = [
+                    _render(reader, group.clip(episode, each), size, settings.rendition_quality, spool)
+                    for each in cameras
+                ]
+                made.append(version(episode.streams, size, settings))
+                progressed |= made[-1] not in episode.ledger.renditions
+            except DamagedPicture:
+                # A linked source that is away. The episode is read from its originals until a later build gets to it.
+                spans = [np.full((episode.frame_count, 3), NO_PICTURE) for _ in cameras]
+            for camera, each in zip(cameras, spans, strict=True):
+                values = {
+                    names[columns.picture(camera, size)]: internals.descriptors(spool.name, each),
+                    names[columns.checksum(camera, size)]: pa.array(each[:, 2], mask=each[:, 1] == NO_PICTURE),
+                }
+                updater.add_episode(episode, values)
+            entries.append(replace(episode.ledger, renditions=sorted(made)))
+        spool.flush()
+        return Backfilled(entries, updater.stage()) if progressed else Backfilled([], [])
+
+
+def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[bytes]) -> Array:
+    spans = np.full((len(clip), 3), NO_PICTURE, np.int64)
+    for frame in filter(clip.has_picture, range(len(clip))):
+        # Left null, the frame is read from its original in training, and the error names it there.
+        with suppress(UndecodablePicture):
+            data = pictures.encode_jpeg(reader.decode(clip, [frame], size)[0], quality)
+            spans[frame] = spool.tell(), spool.write(data), payloads.checksum(data)
+    return spans

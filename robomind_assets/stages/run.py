@@ -1,0 +1,133 @@
+"""What every stage is handed: one dataset, locked for writing, with its settings and an engine."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from robomind_assets.errors import RobomindError
+from robomind_assets.lake import ledger, recovery
+from robomind_assets.lake.database import Database
+from robomind_assets.lake.frames import Group
+from robomind_assets.lake.lock import writer_lock
+from robomind_assets.layout import Layout
+from robomind_assets.records import EpisodeRow, LedgerRow
+from robomind_assets.settings import DATASET_NAME, DatasetSettings, Settings
+from robomind_assets.stages import engine
+from robomind_assets.stages.engine import Engine, LocalEngine
+from robomind_assets.stages.progress import Progress
+
+G = TypeVar("G", bound=Group)  # type: ignore[type-arg]
+R = TypeVar("R")
+
+# Below this many rows, starting workers takes longer than light work on them does.
+LIGHT_ROWS = 300_000
+
+
+@dataclass(frozen=True)
+class StoredEpisode:
+    """An accepted episode whose frames are committed."""
+
+    row: EpisodeRow
+    ledger: LedgerRow
+
+    @property
+    def episode_key(self) -> str:
+        return self.row.episode_key
+
+    @property
+    def streams(self) -> Layout:
+        return self.row.streams
+
+    @property
+    def first_row_id(self) -> int:
+        return self.ledger.first_row_id
+
+    @property
+    def frame_count(self) -> int:
+        return self.ledger.frame_count
+
+    @property
+    def has_canonical(self) -> bool:
+        """Whether its state and action are there, from the recipe now in force."""
+        return self.ledger.recipe_version == self.streams.recipe.version and self.ledger.recipe_rejection is None
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: Settings
+    db: Database
+    engine: Engine
+    progress: Progress
+
+    @property
+    def dataset(self) -> DatasetSettings:
+        return self.settings.dataset(self.db.dataset)
+
+    def committer(self) -> ledger.Committer:
+        return ledger.Committer(self.db, self.settings.commit_seconds)
+
+    def stored_episodes(self) -> list[StoredEpisode]:
+        """The accepted episodes whose frames are those of their present source, in index order."""
+        entries = ledger.read(self.db)
+        pairs = ((row, entries.get(row.episode_key)) for row in self.db.rows(EpisodeRow) if row.accepted)
+        return [StoredEpisode(row, entry) for row, entry in pairs if entry and entry.stored and is_current(entry, row)]
+
+    def map_groups(
+        self, label: str, function: Callable[[G], R], groups: Iterable[G], light: bool = False
+    ) -> Iterator[tuple[G, R]]:
+        """Run a function over file groups, with progress. `light` work reads no picture, and stays here if small."""
+        groups = list(groups)
+        here = (
+            light
+            and isinstance(self.engine, LocalEngine)
+            and sum(group.row_count for group in groups) < LIGHT_ROWS
+            and len(groups) < 64
+        )
+        outcomes = (
+            ((group, function(group)) for group in groups) if here else engine.results(self.engine, function, groups)
+        )
+        with self.progress.task(label, sum(len(group.episodes) for group in groups)) as advance:
+            for group, result in outcomes:
+                group.forget()
+                advance(len(group.episodes))
+                yield group, result
+
+
+def is_current(entry: LedgerRow, row: EpisodeRow) -> bool:
+    return (entry.fingerprint, entry.storage_version) == (row.fingerprint, row.streams.storage_version)
+
+
+@contextmanager
+def open_run(settings: Settings, dataset: str, progress: Progress | None = None) -> Iterator[Run]:
+    """Lock a dataset for writing. File-system errors inside become one message."""
+    if not re.fullmatch(DATASET_NAME, dataset):
+        raise RobomindError(f"{dataset!r} cannot name a dataset. Use letters, digits, _ and -.")
+    progress = progress or Progress()
+    with warehouse_errors(settings.warehouse):
+        db = Database(settings.warehouse, dataset)
+        with writer_lock(db.folder, settings.wait_seconds, progress.note), closing(_engine(settings)) as workers:
+            recovery.repair(db, progress.note)
+            yield Run(settings, db, workers, progress)
+
+
+@contextmanager
+def warehouse_errors(warehouse: str) -> Iterator[None]:
+    """pypaimon wraps the system's errors in its own; users need the one at the bottom."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, OSError):
+            cause = cause.__cause__ or cause.__context__
+        if cause is None:
+            raise
+        raise RobomindError(
+            f"The warehouse {warehouse} cannot be written: {cause}. Check its free space and permissions, then build "
+            "again. Published releases and committed steps are kept."
+        ) from error
+
+
+def _engine(settings: Settings) -> Engine:
+    return LocalEngine(settings.workers)
