@@ -1,0 +1,40 @@
+"""Robot demonstrations as versioned Apache Paimon tables: build releases, and train from them.
+
+Names load on first use, so that training never imports Dagster and building never imports torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from robomind_assets.errors import RobomindError
+from robomind_assets.imports import require
+
+if TYPE_CHECKING:
+    from robomind_assets.defs import definitions
+    from robomind_assets.defs.building import build
+    from robomind_assets.training.dataset import Dataset, open
+    from robomind_assets.training.encoded import decode
+    from robomind_assets.training.mixture import Mixture as mix
+    from robomind_assets.training.normalizer import Normalizer
+
+__all__ = ["Dataset", "Normalizer", "RobomindError", "build", "decode", "definitions", "mix", "open"]
+
+_LAZY = {
+    "Dataset": "training.dataset:Dataset",
+    "Normalizer": "training.normalizer:Normalizer",
+    "build": "defs.building:build",
+    "decode": "training.encoded:decode",
+    "definitions": "defs:definitions",
+    "mix": "training.mixture:Mixture",
+    "open": "training.dataset:open",
+}
+_NEED_TORCH = {"decode", "mix"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _NEED_TORCH:
+        require("torch", "torch")
+    module, _, attribute = _LAZY[name].partition(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)

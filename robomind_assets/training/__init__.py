@@ -1,0 +1,1 @@
+"""Training from a release. Nothing here loads Dagster, and opening a release does not load torch."""

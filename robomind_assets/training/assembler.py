@@ -1,0 +1,87 @@
+"""The one reader: from anchor rows to a batch, whatever the frames are stored in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from robomind_assets.layout import Array
+from robomind_assets.training.anchors import Located
+from robomind_assets.training.encoded import EncodedPictures
+from robomind_assets.training.normalizer import Normalizer
+from robomind_assets.training.shared_memory import Loans
+
+
+class Allocate(Protocol):
+    def __call__(self, shape: tuple[int, ...], dtype: Any) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Decoded pictures as (..., height, width, channels), which the assembler turns channels-first."""
+
+    values: Array
+
+
+class FrameStore(Protocol):
+    """Frames addressed by row number."""
+
+    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> dict[str, Array | Pixels | EncodedPictures]:
+        """Each column at its rows, which may repeat, as a new array whose leading axes are those of the rows."""
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """A column with offsets gains a time axis and a `<column>_is_pad` mask; the others are read at the anchor."""
+
+    store: FrameStore
+    columns: Sequence[str]
+    offsets: Mapping[str, Array] = field(default_factory=dict)
+    float_pictures: bool = False
+    normalizer: Normalizer | None = None
+
+    def batch(self, anchors: Located, lend: bool = False) -> dict[str, Any]:
+        """One batch, with pictures decoded straight into it. With `lend` it must go to another process, untouched."""
+        loans = Loans()
+        to_tensor = loans.lend if lend else torch.from_numpy
+        columns = self._read(anchors, loans.allocate if lend else np.empty)
+        return {key: to_tensor(values) if _is_numeric(values) else _plain(values) for key, values in columns.items()}
+
+    def samples(self, anchors: Located) -> list[dict[str, Any]]:
+        """The same frames as separate samples, none of which overlaps another in memory."""
+        columns = self._read(anchors, np.empty)
+        split = [_split(values) for values in columns.values()]
+        return [dict(zip(columns, sample, strict=True)) for sample in zip(*split, strict=True)]
+
+    def _read(self, anchors: Located, allocate: Allocate) -> dict[str, Any]:
+        rows, pads = dict.fromkeys(self.columns, anchors.rows), {}
+        for key, offsets in self.offsets.items():
+            wanted = anchors.rows[:, None] + offsets
+            rows[key] = np.minimum(np.maximum(wanted, anchors.first[:, None]), anchors.last[:, None])
+            pads[f"{key}_is_pad"] = rows[key] != wanted
+        columns: dict[str, Any] = self.store.read(rows, np.empty if self.float_pictures else allocate)
+        for key, values in columns.items():
+            if isinstance(values, Pixels):
+                pixels = values.values
+                if self.float_pictures and pixels.dtype == np.uint8:
+                    pixels = np.divide(pixels, np.float32(255), out=allocate(pixels.shape, np.float32))
+                columns[key] = np.moveaxis(pixels, -1, -3)
+            elif self.normalizer and key in self.normalizer.mean:
+                columns[key] = self.normalizer.normalize(key, values)
+        return columns | pads
+
+
+def _is_numeric(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+
+
+def _split(values: Any) -> list[Any]:
+    if _is_numeric(values):
+        return [torch.from_numpy(values[i, ...]) for i in range(len(values))]
+    return list(values.tolist() if isinstance(values, np.ndarray) else values.split())
+
+
+def _plain(values: Any) -> Any:
+    return values.tolist() if isinstance(values, np.ndarray) else values

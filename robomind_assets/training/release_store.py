@@ -1,0 +1,178 @@
+"""A release as a `FrameStore`: arrays are gathered from the mapped cache, pictures read where they are stored."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from cachetools import LRUCache
+
+from robomind_assets import storage
+from robomind_assets.lake.columns import Size, size_name
+from robomind_assets.lake.release import Release
+from robomind_assets.layout import Array, Signal
+from robomind_assets.media import pictures
+from robomind_assets.media.clips import Clip, ClipReader
+from robomind_assets.records import Step
+from robomind_assets.training.assembler import Allocate, Pixels
+from robomind_assets.training.columns import Columns
+from robomind_assets.training.encoded import Encoded, EncodedPictures
+
+CACHED_CLIPS = 1024
+
+
+class ReleaseStore:
+    """Rows number the release's stored frames, in episode order. It pickles to a few names."""
+
+    def __init__(
+        self,
+        release: Release,
+        options: storage.Options = None,
+        image_size: Size | None = None,
+        encoded: bool = False,
+        mask_missing: bool = False,
+    ) -> None:
+        self._arguments = release, options, image_size, encoded, mask_missing
+        self.release, self._image_size, self._encoded, self._mask_missing = release, image_size, encoded, mask_missing
+        self._reader = ClipReader(options, release.relinked)
+        self._clips: LRUCache[tuple[int, str, bool], Clip] = LRUCache(CACHED_CLIPS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReleaseStore, self._arguments
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.release)
+
+    def size(self, key: str) -> Size:
+        return self._image_size or self.columns.cameras[key].size
+
+    def prepare(self, keys: Iterable[str]) -> None:
+        """Build the cache for these columns now, so that workers only map it."""
+        for key in keys:
+            if key not in self.columns.cameras:
+                self._values(key, np.zeros(0, np.int64))
+                continue
+            rendered = self._has_rendition & (self.columns.cameras[key].kind == "colour")
+            if rendered.any():
+                self.release.pictures(key, self._image_size)
+            if not rendered.all():
+                self.release.pictures(key)
+
+    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> dict[str, Array | Pixels | EncodedPictures]:
+        read: dict[str, Array | Pixels | EncodedPictures] = {}
+        frames: list[tuple[Clip, int]] = []
+        outs: list[Array] = []
+        repeats: list[tuple[Array, Array]] = []
+        for key, wanted in rows.items():
+            if key not in self.columns.cameras:
+                read[key] = self._values(key, wanted)
+                continue
+            located = [
+                self._picture(key, *each)
+                for each in zip(*map(np.ndarray.tolist, self._locate(wanted.ravel())), strict=True)
+            ]
+            missing = [self._mask_missing and not clip.has_picture(frame) for clip, frame in located]
+            if self._mask_missing:
+                read[f"{key}_is_missing"] = np.array(missing, bool).reshape(wanted.shape)
+            if self._encoded:
+                read[key] = EncodedPictures(self._fetch(located, missing), wanted.shape, self.size(key))
+                continue
+            one = pictures.empty(self.columns.cameras[key], 0, size=self.size(key))
+            batch = allocate((*wanted.shape, *one.shape[1:]), one.dtype)
+            read[key] = Pixels(batch)
+            first: dict[int, Array] = {}
+            for row, frame, absent, out in zip(
+                wanted.ravel().tolist(), located, missing, batch.reshape(-1, *one.shape[1:]), strict=True
+            ):
+                if absent:
+                    out[...] = 0
+                elif row in first:
+                    repeats.append((out, first[row]))
+                else:
+                    first[row] = out
+                    frames.append(frame)
+                    outs.append(out)
+        self._reader.decode_into(frames, outs)
+        for out, decoded in repeats:
+            out[...] = decoded
+        return read
+
+    def _locate(self, rows: Array) -> tuple[Array, Array]:
+        """The episode position and frame of each row."""
+        positions = np.searchsorted(self.release.starts, rows, side="right") - 1
+        return positions, rows - self.release.starts[positions]
+
+    @cached_property
+    def _has_rendition(self) -> Array:
+        sizes, has = self.release.episodes["renditions"], np.zeros(len(self.release.episodes), bool)
+        if self._image_size:
+            same = pc.equal(pc.list_flatten(sizes), size_name(self._image_size))
+            has[pc.list_parent_indices(sizes).filter(same).to_numpy()] = True
+        return has
+
+    def _picture(self, key: str, position: int, frame: int) -> tuple[Clip, int]:
+        if self._has_rendition[position] and self.columns.cameras[key].kind == "colour":
+            clip = self._clip(position, key, True)
+            if clip.has_picture(frame):
+                return clip, frame
+        return self._clip(position, key, False), frame
+
+    def _clip(self, position: int, key: str, rendition: bool) -> Clip:
+        try:
+            return self._clips[position, key, rendition]
+        except KeyError:
+            clip = self.release.clip(position, key, self._image_size if rendition else None)
+            return self._clips.setdefault((position, key, rendition), clip)
+
+    def _fetch(self, located: list[tuple[Clip, int]], missing: list[bool]) -> list[Encoded]:
+        distinct = list(dict.fromkeys(each for each, absent in zip(located, missing, strict=True) if not absent))
+        data = dict(zip(distinct, self._reader.fetch(distinct), strict=True))
+        return [Encoded(data.get((clip, frame)), clip.camera, clip.origin(frame)) for clip, frame in located]
+
+    def _values(self, key: str, rows: Array) -> Array:
+        if key in self.columns.canonical:
+            return self.release.canonical(key).take(rows, axis=0)
+        if key in self.columns.signals:
+            return self.release.signal(self.columns.signals[key]).take(rows, axis=0)
+        positions, frames = self._locate(rows)
+        if key == "frame_index":
+            return frames
+        if key == "timestamp":
+            return self._timestamps(rows, positions, frames)
+        if key == "episode_key":
+            return np.asarray(self.release.episodes[key].take(positions.ravel()).to_numpy().reshape(rows.shape))
+        if key == "subtask":
+            steps = self.release.episodes["steps"].take(positions.ravel()).to_pylist()
+            return np.array(list(map(subtask_at, steps, frames.ravel())), object).reshape(rows.shape)
+        return np.asarray(self._by_episode[key][positions])
+
+    @cached_property
+    def _by_episode(self) -> dict[str, Any]:
+        episodes = self.release.episodes
+        # Arrow hands equal strings over as one object, so this grows with the episodes by a pointer each.
+        instructions, tasks = episodes["instruction"].to_numpy(), episodes["task"].to_numpy()
+        return {
+            "episode_index": episodes["episode_index"].to_numpy(),
+            "fps": episodes["fps"].to_numpy(),
+            "task": np.where(episodes["instruction"].is_valid().to_numpy(), instructions, tasks),
+        }
+
+    def _timestamps(self, rows: Array, positions: Array, frames: Array) -> Array:
+        """Seconds since the episode began: by its clock where it has one, else by its rate."""
+        seconds = frames / self._by_episode["fps"][positions]
+        layouts, which = self.release.layouts
+        for number, layout in enumerate(layouts):
+            if layout.clock and (signal := layout.signal(layout.clock.signal)):
+                ticks = self.release.signal(Signal(name=signal.name, dtype="float64", shape=signal.shape)).ravel()
+                timed = (ticks[rows] - ticks[rows - frames]) * layout.clock.seconds_per_tick
+                seconds = np.where(which[positions] == number, timed, seconds)
+        return np.asarray(seconds, np.float32)
+
+
+def subtask_at(steps: list[Step], frame: int) -> str:
+    """The step that covers a frame, or "". Of overlapping steps the later one wins; a reversed one covers nothing."""
+    covering = (step for step in reversed(steps) if step["start_frame"] <= frame <= step["end_frame"])
+    step = max(covering, key=lambda each: each["start_frame"], default=None)
+    return step["description"] if step else ""

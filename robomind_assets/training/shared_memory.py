@@ -1,0 +1,62 @@
+"""Batch memory that a DataLoader worker lends to the main process and gets back.
+
+Fresh shared memory costs a page fault every 4 KB, which is as slow as decoding the pictures that go into it. So each
+buffer ends in a byte that says it is on loan, and the borrower clears it once its last view of the batch is gone.
+"""
+
+import os
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+
+from robomind_assets.layout import Array
+
+MOST_BUFFERS = 64
+
+_buffers: deque[torch.Tensor] = deque(maxlen=MOST_BUFFERS)
+
+
+class Loans:
+    """The buffers of one batch."""
+
+    def __init__(self) -> None:
+        self._by_address: dict[int, torch.Tensor] = {}
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        buffer = next((each for each in _buffers if len(each) == size + 1 and not each[-1]), None)
+        if buffer is None:
+            # As default_collate does; `share_memory_` would copy.
+            storage = torch.UntypedStorage._new_shared(size + 1)  # type: ignore[no-untyped-call]
+            _buffers.append(buffer := torch.empty(0, dtype=torch.uint8).set_(storage))
+        buffer[-1] = 1
+        self._by_address[buffer.data_ptr()] = buffer
+        return np.ndarray(shape, dtype, buffer.numpy())
+
+    def lend(self, values: Array) -> object:
+        """Something that arrives in the main process as a tensor of these values."""
+        buffer = self._by_address.get(values.ctypes.data)
+        return torch.from_numpy(values) if buffer is None else _Loan(buffer, values)
+
+
+class _Loan:
+    def __init__(self, buffer: torch.Tensor, values: Array) -> None:
+        self._arguments = buffer, values.shape, values.dtype.str, values.strides
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _borrow, self._arguments
+
+
+def _borrow(buffer: torch.Tensor, shape: tuple[int, ...], dtype: str, strides: tuple[int, ...]) -> torch.Tensor:
+    values: Array = np.ndarray(shape, dtype, buffer.numpy(), strides=strides)
+    # The tensor's storage keeps `values` alive for as long as any view of it is.
+    weakref.finalize(values, _give_back, buffer, os.getpid()).atexit = False
+    return torch.from_numpy(values)
+
+
+def _give_back(buffer: torch.Tensor, borrower: int) -> None:
+    if os.getpid() == borrower:  # A forked child may drop its copy while the parent still reads.
+        buffer[-1] = 0
