@@ -1,0 +1,1 @@
+"""The paired ACT benchmark and the comparison with peers."""

@@ -1,0 +1,19 @@
+"""The `robomind` command: arguments in, one call, a printed result."""
+
+import importlib
+import sys
+
+from robomind_assets.cli.app import app, say
+from robomind_assets.errors import RobomindError
+
+# Each module adds its commands to `app`, in the order of the help text.
+for _commands in ("demo", "build", "ui", "status", "inspect", "report", "lerobot", "benchmark", "maintenance"):
+    importlib.import_module(f"{__name__}.{_commands}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="robomind")
+    except (RobomindError, OSError) as error:
+        say(f"Error: {error}", err=True)
+        sys.exit(1)

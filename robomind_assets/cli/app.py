@@ -1,0 +1,58 @@
+"""The command group, and the options and output that commands share.
+
+Commands import what they need inside their functions, so that `--help` loads none of it.
+"""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+import typer
+
+if TYPE_CHECKING:
+    from robomind_assets.settings import Settings
+
+app = typer.Typer(
+    help="Turn robot demonstrations into versioned Paimon tables, and train from them. Start with `robomind demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Datasets: TypeAlias = Annotated[list[str] | None, typer.Argument(metavar="[DATASET]...", help="Default: all of them.")]
+Dataset: TypeAlias = Annotated[str | None, typer.Argument(help="May be left out if the warehouse holds only one.")]
+Data: TypeAlias = Annotated[str | None, typer.Option(metavar="DIR", help="The source files. Default: ROBOMIND_DATA.")]
+Warehouse: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Default: ROBOMIND_WAREHOUSE, else ./warehouse.")
+]
+Config: TypeAlias = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Default: robomind.toml here, else in the data folder.")
+]
+ReleaseName: TypeAlias = Annotated[str | None, typer.Option("--release", metavar="NAME", help="Default: the latest.")]
+Workers: TypeAlias = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: one per core, up to 16.")]
+Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def load_settings(config: Path | None, **arguments: Any) -> "Settings":
+    from robomind_assets import settings
+
+    return settings.load(config, **arguments)
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    """Print a result. Users' text cannot move the cursor or change colours."""
+    typer.echo("".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text), err=err)
+
+
+def say_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2, default=_plain))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _plain(value: Any) -> object:
+    return dataclasses.asdict(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else str(value)

@@ -1,0 +1,39 @@
+"""`robomind demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from robomind_assets.cli.app import Warehouse, app, say
+from robomind_assets.cli.build import build_and_report
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(help="Where the sample and its warehouse go.")] = Path("robomind-demo"),
+    warehouse: Warehouse = None,
+) -> None:
+    """Generate a small sample, build it, and say what to try next."""
+    from robomind_assets import demo, storage
+    from robomind_assets.settings import Settings
+
+    data, warehouse = folder / "data", warehouse or str(folder / "warehouse")
+    if not (data / demo.DATASET).exists():
+        say(f"Writing twelve sample episodes, a few of them faulty, to {data}")
+        demo.write_sample(data)
+    # The user's own robomind.toml and environment are about other data.
+    settings = Settings(data=storage.absolute(data), warehouse=storage.absolute(warehouse))
+    build_and_report(settings, [demo.DATASET], json=False)
+    where = f"--warehouse {shlex.quote(warehouse)}"
+    say(f"""
+Try next:
+  robomind status {where}
+  robomind ui --data {shlex.quote(str(data))} {where}
+  robomind build --data YOUR_FOLDER
+
+In Python:
+  import robomind_assets as rm
+  data = rm.open({warehouse!r}, {demo.DATASET!r})
+  windows = data.windows(offsets={{"action": range(32)}})  # needs the torch extra""")

@@ -1,0 +1,1 @@
+"""`robomind inspect`."""

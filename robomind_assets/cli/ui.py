@@ -1,0 +1,47 @@
+"""`robomind ui`."""
+
+import os
+import sys
+from contextlib import nullcontext, suppress
+from typing import Annotated
+
+import typer
+
+from robomind_assets.cli.app import Config, Data, Warehouse, app, load_settings, say
+from robomind_assets.errors import RobomindError
+
+
+@app.command()
+def ui(
+    data: Data = None,
+    warehouse: Warehouse = None,
+    config: Config = None,
+    host: Annotated[str, typer.Option(help="The UI has no login: whoever reaches it can run builds.")] = "127.0.0.1",
+    port: int = 3000,
+) -> None:
+    """Open the Dagster UI on the same data and warehouse."""
+    from robomind_assets import sources
+    from robomind_assets.defs import instance, partitions
+    from robomind_assets.lake import places
+    from robomind_assets.settings import find_file
+
+    settings = load_settings(config, data=data, warehouse=warehouse)
+    names = places.dataset_names(settings.warehouse)
+    with suppress(RobomindError) if names else nullcontext():
+        names += sources.dataset_names(settings)
+    with instance.open_instance(settings.warehouse) as opened:
+        opened.add_dynamic_partitions(partitions.NAME, sorted(set(names)))
+    chosen = {
+        "DAGSTER_HOME": instance.home(settings.warehouse),
+        "DAGSTER_DISABLE_TELEMETRY": 1,
+        "ROBOMIND_DATA": settings.data,
+        "ROBOMIND_WAREHOUSE": settings.warehouse,
+        "ROBOMIND_CONFIG": find_file(config, settings.data),
+        # `dagster dev` works, but advertises another command.
+        "PYTHONWARNINGS": "ignore",
+    }
+    environment = dict(os.environ) | {name: str(value) for name, value in chosen.items() if value}
+    say(f"Starting the Dagster UI at http://{host}:{port}. Press Ctrl+C to stop it.")
+    options = ["--host", host, "--port", str(port), "--log-level", "warning", "--code-server-log-level", "warning"]
+    command = [sys.executable, "-m", "dagster", "dev", "-m", "robomind_assets.defs.location", *options]
+    os.execve(sys.executable, command, environment)

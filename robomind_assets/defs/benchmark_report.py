@@ -1,0 +1,1 @@
+"""The benchmark_report asset."""

@@ -1,0 +1,107 @@
+"""Running the assets in this process, for `rm.build` and the command line."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import dagster as dg
+
+from robomind_assets import settings as configuration
+from robomind_assets import sources
+from robomind_assets.defs import all_assets, automation
+from robomind_assets.defs.instance import open_instance
+from robomind_assets.errors import RobomindError
+from robomind_assets.settings import Settings
+from robomind_assets.stages.progress import Progress
+from robomind_assets.stages.run import Run, open_run
+
+R = TypeVar("R")
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@dataclass(frozen=True)
+class Built:
+    """What a build did to one dataset."""
+
+    dataset: str
+    release: str
+    new: bool
+    episodes: int
+    frames: int
+    stored: int
+    removed: int
+    missing: int
+    link: bool
+    with_findings: int
+    excluded: int
+    rejected: dict[str, str]
+    unmatched_rules: list[str]
+
+
+@dataclass
+class _OpenRun:
+    """Stands in for the `Robomind` resource with a run that is already open, and keeps each asset's result."""
+
+    opened: Run
+    results: dict[str, Any] = field(default_factory=dict)
+
+    def run(self, context: dg.AssetExecutionContext) -> Run:
+        return self.opened
+
+    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R]) -> R:
+        result = self.results[context.asset_key.path[-1]] = function(self.opened)
+        return result
+
+
+def materialize(settings: Settings, dataset: str, selection: Any, progress: Progress | None = None) -> dict[str, Any]:
+    """Materialize some assets of one dataset, and return what each one's stage returned."""
+    with open_run(settings, dataset, progress) as run, open_instance(settings.warehouse) as instance:
+        resource = _OpenRun(run)
+        resources = {"robomind": resource, "io_manager": dg.mem_io_manager}
+        dg.materialize(all_assets(), QUIET, instance, resources, partition_key=dataset, selection=selection)
+    return resource.results
+
+
+def build_dataset(settings: Settings, dataset: str, progress: Progress | None = None) -> Built:
+    results = materialize(settings, dataset, automation.build_release.selection, progress)
+    published, ingested = results["release"], results["frames"]
+    selection = published.selection
+    return Built(
+        dataset=dataset,
+        release=published.release.name,
+        new=published.new,
+        episodes=published.release.episode_count,
+        frames=published.release.frame_count,
+        stored=ingested.stored,
+        removed=ingested.removed,
+        missing=results["raw_files"].missing,
+        link=ingested.link,
+        with_findings=sum(bool(each.findings) for each in selection.episodes),
+        excluded=sum(each.excluded is not None for each in selection.episodes),
+        rejected={each.episode_key: each.reason for each in selection.rejected},
+        unmatched_rules=selection.unmatched_rules,
+    )
+
+
+def build(
+    data: str | os.PathLike[str] | None = None,
+    warehouse: str | os.PathLike[str] | None = None,
+    datasets: Sequence[str] = (),
+    **options: Any,
+) -> list[Built]:
+    """Build the named datasets, or all. Options are `config` and the top-level keys of robomind.toml.
+
+    A dataset that fails does not stop the others; its error is raised once they are built.
+    """
+    settings = configuration.load(data=data, warehouse=warehouse, **options)
+    built, errors = [], []
+    for name in sources.dataset_names(settings, [datasets] if isinstance(datasets, str) else datasets):
+        try:
+            built.append(build_dataset(settings, name))
+        except RobomindError as error:
+            errors.append(str(error))
+    if errors:
+        raise RobomindError("\n".join(errors))
+    return built

@@ -1,0 +1,37 @@
+"""The Dagster instance that `robomind build` and `robomind ui` share, so that the UI shows every build."""
+
+import json
+import os
+from pathlib import Path
+
+import dagster as dg
+from filelock import FileLock
+
+from robomind_assets.lake import cache
+from robomind_assets.layout import digest
+
+
+def home(warehouse: str) -> Path:
+    """DAGSTER_HOME, or else a cache folder for this warehouse. It holds history only; no decision rests on it."""
+    if chosen := os.environ.get("DAGSTER_HOME"):
+        return Path(chosen).expanduser()
+    folder = cache.folder("dagster", digest(warehouse))
+    if not (folder / "dagster.yaml").exists():
+        (folder / "dagster.yaml").write_text(json.dumps(_configuration(folder)))
+    return folder
+
+
+def _configuration(folder: Path) -> dict[str, object]:
+    # By default Dagster creates a database for every run, which takes longer than a small build.
+    events = {"module": "dagster._core.storage.event_log", "class": "ConsolidatedSqliteEventLogStorage"}
+    return {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        "event_log_storage": events | {"config": {"base_dir": str(folder / "history")}},
+    }
+
+
+def open_instance(warehouse: str) -> dg.DagsterInstance:
+    # Two first builds at once would both try to create the instance's tables.
+    with FileLock(cache.folder("dagster") / "setup.lock"):
+        return dg.DagsterInstance.from_config(str(home(warehouse)))

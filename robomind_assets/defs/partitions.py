@@ -1,0 +1,33 @@
+"""One partition per dataset. This holds our only use of Dagster beyond what it documents."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dagster as dg
+
+from robomind_assets.settings import DATASET_NAME
+
+NAME = "robomind_dataset"
+
+
+class _AnyDataset(dg.DynamicPartitionsDefinition):
+    """Accepts a dataset that no sensor has registered yet, as on a cold command line or in a test."""
+
+    def has_partition_key(self, partition_key: str, *arguments: Any, **options: Any) -> bool:
+        return re.fullmatch(DATASET_NAME, partition_key) is not None
+
+
+datasets = _AnyDataset(name=NAME)
+
+
+def dataset_asset(
+    deps: Sequence[str] = (), checks: Sequence[str] = (), group: str = "robomind", kind: str = "paimon"
+) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+    """`dg.asset` with one partition per dataset. Assets pass data through their tables, never through Dagster."""
+
+    def decorate(function: Callable[..., Any]) -> dg.AssetsDefinition:
+        specs = [dg.AssetCheckSpec(name, asset=function.__name__) for name in checks]
+        return dg.asset(deps=deps, check_specs=specs, partitions_def=datasets, group_name=group, kinds={kind})(function)
+
+    return decorate

@@ -1,0 +1,60 @@
+"""The resource through which assets reach their dataset."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+import dagster as dg
+from pydantic import Field, PrivateAttr
+
+from robomind_assets import settings
+from robomind_assets.errors import RobomindError
+from robomind_assets.settings import Settings
+from robomind_assets.stages.progress import Progress
+from robomind_assets.stages.run import Run, open_run, warehouse_errors
+
+R = TypeVar("R")
+
+
+class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
+    """Where the data and the warehouse are. What is left unset comes from the environment and robomind.toml."""
+
+    data: str | None = Field(None, description="The folder of source files. Default: ROBOMIND_DATA.")
+    warehouse: str | None = Field(None, description="The Paimon warehouse. Default: ROBOMIND_WAREHOUSE.")
+    config: str | None = Field(None, description="The path of robomind.toml.")
+    link: bool | None = Field(None, description="Point at the pictures in the source files instead of copying them.")
+    prune: bool | None = Field(None, description="Remove episodes whose source is gone.")
+    engine: str | None = Field(None, description="local or ray.")
+    ray_address: str | None = Field(None, description="A running Ray cluster. Default: start one on this machine.")
+    workers: int | None = Field(None, description="Worker processes. Default: one per core.")
+
+    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
+    _runs: dict[str, Run] = PrivateAttr(default_factory=dict)
+
+    def settings(self) -> Settings:
+        return settings.load(**self.model_dump())
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        self._runs.clear()
+        self._held.close()
+
+    def run(self, context: dg.AssetExecutionContext) -> Run:
+        """The partition's dataset. It stays locked until the Dagster run ends, so that no other run cuts in."""
+        name = context.partition_key
+        if name not in self._runs:
+            with as_failure():
+                self._runs[name] = self._held.enter_context(open_run(self.settings(), name, Progress(context.log.info)))
+        return self._runs[name]
+
+    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R]) -> R:
+        run = self.run(context)
+        with as_failure(), warehouse_errors(run.settings.warehouse):
+            return function(run)
+
+
+@contextmanager
+def as_failure() -> Iterator[None]:
+    try:
+        yield
+    except RobomindError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None

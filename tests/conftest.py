@@ -1,0 +1,52 @@
+"""Fixtures for every test, and the settings that keep tests on this machine."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.factories import SHARED, Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    cache_folder = tempfile.TemporaryDirectory(prefix="robomind-cache-", ignore_cleanup_errors=True)
+    config.add_cleanup(cache_folder.cleanup)
+    for name in [name for name in os.environ if name.startswith(("ROBOMIND_", "AWS_", "DAGSTER_"))]:
+        del os.environ[name]
+    os.environ.update(
+        ROBOMIND_CACHE=cache_folder.name,
+        AWS_EC2_METADATA_DISABLED="true",
+        HF_HUB_OFFLINE="1",
+        DAGSTER_DISABLE_TELEMETRY="1",
+        RAY_USAGE_STATS_ENABLED="0",
+    )
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """`corpus(kind, *options)` is a folder written by the independent generator. Treat it as read-only."""
+
+    @cache
+    def make(kind, *options) -> Path:
+        if not (SHARED / "make_corpus.py").exists():
+            pytest.skip("needs the shared corpus generator")
+        folder = tmp_path_factory.mktemp(kind)
+        subprocess.run([sys.executable, SHARED / "make_corpus.py", kind, folder, *options], check=True)
+        return folder
+
+    return make
