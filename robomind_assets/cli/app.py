@@ -55,4 +55,6 @@ def count(number: int, noun: str) -> str:
 
 
 def _plain(value: Any) -> object:
-    return dataclasses.asdict(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else str(value)
+    if dataclasses.is_dataclass(value):
+        return vars(value)
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)

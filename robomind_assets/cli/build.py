@@ -92,6 +92,8 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
 
 
 def _summary(built: "Built") -> str:
+    if built.release is None:
+        return f"{built.dataset}: no frames yet, nothing to do"
     outcome = f"published {built.release}" if built.new else f"nothing new, {built.release} is current"
     lines = [f"{built.dataset}: {outcome} ({count(built.episodes, 'episode')}, {count(built.frames, 'frame')})"]
     facts = {

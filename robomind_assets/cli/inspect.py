@@ -1,1 +1,59 @@
 """`robomind inspect`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robomind_assets.cli.app import Config, Json, Warehouse, app, count, load_settings, say, say_json
+
+if TYPE_CHECKING:
+    from robomind_assets.sources.inspection import Inspection, Sample
+
+
+@app.command()
+def inspect(
+    path: Annotated[str, typer.Argument(help="A file, a dataset's folder or a whole data root.")],
+    warehouse: Warehouse = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Show what a build would detect and store, or help describe an unknown layout."""
+    from robomind_assets import storage
+    from robomind_assets.sources.inspection import inspect as inspect_path
+
+    found = inspect_path(storage.absolute(path), load_settings(config, data=path, warehouse=warehouse))
+    if json:
+        say_json(found)
+    else:
+        say("\n\n".join("\n".join(_lines(each)) for each in found))
+
+
+def _lines(found: "Inspection") -> Iterator[str]:
+    from rich.filesize import decimal
+
+    yield f"{found.dataset}: {count(found.episodes, 'episode')}, {decimal(found.size_bytes)}"
+    yield from (f"  {line}" for line in (_sample(found.sample) if found.sample else [found.problem, *found.tree]))
+    if found.starter:
+        yield f"\nPut this in robomind.toml, check the guesses, and inspect again:\n\n{found.starter}"
+
+
+def _sample(sample: "Sample") -> Iterator[str]:
+    layout, labels, recipe = sample.layout, sample.labels, sample.layout.recipe
+    yield f"Robot        {layout.robot}, {sample.fps:g} Hz"
+    yield f"Episode      {sample.episode_key}, {count(sample.frame_count, 'frame')}"
+    yield f"Labels       task {labels.task}, split {labels.split or 'not given'}, {count(len(labels.steps), 'step')}"
+    yield f"Instruction  {sample.instruction or 'none'}"
+    yield f"State        {' + '.join(recipe.state)} ({', '.join(recipe.state_names)})"
+    action = "the next frame's state" if recipe.next_state else " + ".join(recipe.action)
+    yield f"Action       {action} ({', '.join(recipe.action_names)})"
+    for camera in layout.cameras:
+        order = f", colour order {camera.colour_order}" if camera.kind == "colour" else ""
+        form = f"{camera.height}x{camera.width} {camera.encoding}{order}" if camera.usable else "unusable"
+        yield f"Pictures     {camera.key}: {form}{'' if camera.linkable else ', copied even with --link'}"
+    yield from (f"Signal       {each.name}: {each.dtype}{list(each.shape)}" for each in layout.signals)
+    yield from (f"Per episode  {each.name}: {each.dtype}" for each in layout.arrays)
+    if layout.alignment:
+        yield f"Alignment    {layout.alignment}"
+    if layout.skipped:
+        yield f"Not stored   {', '.join(layout.skipped)}"

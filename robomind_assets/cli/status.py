@@ -1,1 +1,77 @@
 """`robomind status`."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, count, load_settings, say, say_json
+from robomind_assets.errors import RobomindError, unknown
+
+if TYPE_CHECKING:
+    from robomind_assets.lake.status import Status
+
+MOST_RELEASES_SHOWN = 5
+FINDINGS_EXIT_CODE = 3
+
+
+@app.command()
+def status(
+    datasets: Datasets = None,
+    warehouse: Warehouse = None,
+    diff: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="List the episodes that differ between releases.")
+    ] = None,
+    rejected: Annotated[bool, typer.Option("--rejected", help="List the rejected episodes, with causes.")] = False,
+    fail_on_findings: Annotated[
+        bool, typer.Option("--fail-on-findings", help="Exit with 3 if an episode that is not excluded has a finding.")
+    ] = False,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Show datasets, releases, sizes, findings and what changed."""
+    from robomind_assets.lake import places
+    from robomind_assets.lake.status import status as status_of
+
+    location = load_settings(config, warehouse=warehouse).warehouse
+    names = places.dataset_names(location)
+    if not names:
+        raise RobomindError(f"{location} holds no dataset. Pass --warehouse, or run `robomind build`.")
+    if strange := [name for name in datasets or () if name not in names]:
+        raise unknown("dataset", strange[0], names)
+    found = [status_of(location, name, diff) for name in datasets or names]
+    if json:
+        say_json(found)
+    else:
+        say("\n\n".join("\n".join(_lines(each, diff is not None, rejected)) for each in found))
+    if fail_on_findings and any(each.findings for each in found):
+        raise typer.Exit(FINDINGS_EXIT_CODE)
+
+
+def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iterator[str]:
+    from rich.filesize import decimal
+
+    links = f", and links to the sources of {count(found.linked, 'episode')}" if found.linked else ""
+    yield f"{found.dataset}: {decimal(found.size_bytes)}{links}"
+    if not found.releases:
+        yield "  No release yet. Run `robomind build`."
+        return
+    if (hidden := len(found.releases) - MOST_RELEASES_SHOWN) > 0:
+        yield f"  ({count(hidden, 'earlier release')}; --json lists them)"
+    for each in found.releases[-MOST_RELEASES_SHOWN:]:
+        when = each.created_at[:16].replace("T", " ")
+        yield f"  {each.name}  {when} UTC  {count(each.episodes, 'episode')}, {count(each.frames, 'frame')}"
+    left_out = {"failed": found.failed, "excluded": found.excluded, "without a usual camera": found.lacking_cameras}
+    yield f"  Episodes to train on: {_counts(found.splits)}"
+    yield f"  Left out: {_counts(left_out | {'rejected': len(found.rejected)})}"
+    yield f"  Episodes with findings: {_counts(found.findings)}"
+    for key, reason in found.rejected.items() if list_rejected else ():
+        yield from (f"  Rejected {key}", f"    {reason}")
+    if found.compared and found.difference:
+        changes = vars(found.difference)
+        yield f"  From {' to '.join(found.compared)}: {_counts({kind: len(keys) for kind, keys in changes.items()})}"
+        yield from (f"    {kind}  {key}" for kind, keys in changes.items() for key in keys if list_differences)
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in counts.items() if number) or "none"

@@ -1,5 +1,7 @@
 """The assets from source files to a release. Each takes its partition, calls one stage and reports on it."""
 
+from collections.abc import Iterator
+
 import dagster as dg
 
 from robomind_assets.defs import metadata
@@ -20,12 +22,14 @@ from robomind_assets.stages.train_statistics import refresh_train_statistics
 from robomind_assets.summaries import QUANTILES
 
 
-@dataset_asset()
-def raw_files(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
+@dataset_asset(output_required=False)
+def raw_files(context: dg.AssetExecutionContext, robomind: Robomind) -> Iterator[metadata.Result]:
     """One row is the source of one episode, with the fingerprint that tells when it changes."""
     listed = robomind.stage(context, list_raw_files)
     context.instance.add_dynamic_partitions(NAME, [context.partition_key])
-    return metadata.materialized(robomind.run(context), RawFile.table, listed.files + listed.missing, **vars(listed))
+    # A dataset that has no frames yet materializes nothing, and Dagster skips the assets after this one.
+    if rows := listed.files + listed.missing:
+        yield metadata.materialized(robomind.run(context), RawFile.table, rows, **vars(listed))
 
 
 @dataset_asset(deps=["raw_files"], checks=["no_rejections"])

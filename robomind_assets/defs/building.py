@@ -23,21 +23,21 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 @dataclass(frozen=True)
 class Built:
-    """What a build did to one dataset."""
+    """What a build did to one dataset. There is no release while the dataset has no frames."""
 
     dataset: str
-    release: str
-    new: bool
-    episodes: int
-    frames: int
-    stored: int
-    removed: int
-    missing: int
-    link: bool
-    with_findings: int
-    excluded: int
-    rejected: dict[str, str]
-    unmatched_rules: list[str]
+    release: str | None = None
+    new: bool = False
+    episodes: int = 0
+    frames: int = 0
+    stored: int = 0
+    removed: int = 0
+    missing: int = 0
+    link: bool = False
+    with_findings: int = 0
+    excluded: int = 0
+    rejected: dict[str, str] = field(default_factory=dict)
+    unmatched_rules: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -66,6 +66,8 @@ def materialize(settings: Settings, dataset: str, selection: Any, progress: Prog
 
 def build_dataset(settings: Settings, dataset: str, progress: Progress | None = None) -> Built:
     results = materialize(settings, dataset, automation.build_release.selection, progress)
+    if "release" not in results:
+        return Built(dataset)
     published, ingested = results["release"], results["frames"]
     selection = published.selection
     return Built(

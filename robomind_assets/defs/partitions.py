@@ -22,12 +22,14 @@ datasets = _AnyDataset(name=NAME)
 
 
 def dataset_asset(
-    deps: Sequence[str] = (), checks: Sequence[str] = (), group: str = "robomind", kind: str = "paimon"
+    deps: Sequence[str] = (), checks: Sequence[str] = (), group: str = "robomind", kind: str = "paimon", **options: Any
 ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
     """`dg.asset` with one partition per dataset. Assets pass data through their tables, never through Dagster."""
 
     def decorate(function: Callable[..., Any]) -> dg.AssetsDefinition:
         specs = [dg.AssetCheckSpec(name, asset=function.__name__) for name in checks]
-        return dg.asset(deps=deps, check_specs=specs, partitions_def=datasets, group_name=group, kinds={kind})(function)
+        return dg.asset(
+            deps=deps, check_specs=specs, partitions_def=datasets, group_name=group, kinds={kind}, **options
+        )(function)
 
     return decorate

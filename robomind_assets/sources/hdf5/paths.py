@@ -10,6 +10,7 @@ from robomind_assets import storage
 from robomind_assets.records import RawFile
 from robomind_assets.sources.base import Found, Listing, dataset_name
 
+SUFFIXES = (".hdf5", ".h5")
 OUTCOMES = {"success_episodes": True, "failed_episodes": False}
 FAILURES = "failure_data"
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val"}
@@ -63,7 +64,7 @@ class Place:
 def find(listing: Listing) -> Iterator[Found]:
     keys: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for path in listing.files:
-        if path.lower().endswith((".hdf5", ".h5")) and (claim := _claim(path, listing)):
+        if path.lower().endswith(SUFFIXES) and (claim := _claim(path, listing)):
             keys[listing.dataset or dataset_name(claim[0])].append((claim[1], path))
     for name, episodes in keys.items():
         options = listing.datasets[name].storage_options if name in listing.datasets else None

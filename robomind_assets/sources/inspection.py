@@ -1,0 +1,90 @@
+"""What a build would find at a path and store of it, with nothing written."""
+
+from dataclasses import dataclass, field
+
+from robomind_assets import sources, storage
+from robomind_assets.errors import BadEpisode, RobomindError
+from robomind_assets.layout import Layout
+from robomind_assets.records import RawFile
+from robomind_assets.settings import Settings
+from robomind_assets.sources.base import Labels, dataset_name
+from robomind_assets.sources.hdf5.paths import SUFFIXES
+from robomind_assets.sources.hdf5.starter import tree_and_settings
+
+MOST_EPISODES_TRIED = 20
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A dataset's first sound episode."""
+
+    episode_key: str
+    frame_count: int
+    fps: float | None
+    instruction: str | None
+    labels: Labels
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Either a sample, or the problem, the file's tree and settings to start from."""
+
+    dataset: str
+    episodes: int
+    size_bytes: int
+    sample: Sample | None = None
+    problem: str | None = None
+    tree: list[str] = field(default_factory=list)
+    starter: str | None = None
+
+
+def inspect(path: str, settings: Settings) -> list[Inspection]:
+    # Settings still apply to the files at this path, but datasets placed elsewhere are not looked at.
+    datasets = {
+        name: each.model_copy(update={"path": inside})
+        for name, each in settings.datasets.items()
+        if (inside := tuple(max(root, path, key=len) for root in each.path if _nested(root, path))) or not each.path
+    }
+    settings = settings.model_copy(update={"data": path, "datasets": datasets})
+    try:
+        names = sources.dataset_names(settings)
+    except RobomindError:
+        listed = [path] if path.lower().endswith(SUFFIXES) else storage.list_files(path)
+        files = sorted(file for file in listed if file.lower().endswith(SUFFIXES) and storage.exists(file))
+        if not files:
+            raise
+        folder = path.rpartition("/")[0] if files == [path] else path
+        name = dataset_name(folder.rpartition("/")[2])
+        tree, starter = tree_and_settings(files[0], name, folder, None)
+        size = sum(file.size for file in storage.infos(files))
+        return [Inspection(name, len(files), size, None, f"{files[0]} is in no known layout.", tree, starter)]
+    return [_inspect(name, sources.raw_files(settings, name), settings) for name in names]
+
+
+def _nested(first: str, second: str) -> bool:
+    return f"{first}/".startswith(f"{second}/") or f"{second}/".startswith(f"{first}/")
+
+
+def _inspect(name: str, files: list[RawFile], everything: Settings) -> Inspection:
+    settings, size, problem = everything.dataset(name), sum(raw.size_bytes for raw in files), None
+    for raw in files[:MOST_EPISODES_TRIED]:
+        source = sources.source(raw.format)
+        try:
+            found = source.interpret(source.describe(raw, settings), settings)
+        except BadEpisode as error:
+            problem = problem or f"{raw.path}: {error}"
+            continue
+        labels = source.labeller(settings)(raw)
+        instruction = found.instruction or labels.instruction
+        sample = Sample(raw.episode_key, found.frame_count, found.fps, instruction, labels, found.layout)
+        return Inspection(name, len(files), size, sample)
+    if not files or files[0].format != "hdf5":
+        return Inspection(name, len(files), size, None, problem or "It has no frames.")
+    try:
+        tree, starter = tree_and_settings(
+            files[0].path, name, files[0].path.rpartition("/")[0], settings.storage_options
+        )
+    except BadEpisode:
+        return Inspection(name, len(files), size, None, problem)
+    return Inspection(name, len(files), size, None, problem, tree, starter)
