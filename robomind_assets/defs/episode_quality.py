@@ -1,16 +1,53 @@
-"""The asset that checks episodes."""
+"""The asset that checks episodes, with a Dagster check for each family of findings."""
+
+from collections import Counter
 
 import dagster as dg
 
 from robomind_assets.defs import metadata
 from robomind_assets.defs.partitions import dataset_asset
 from robomind_assets.defs.resources import Robomind
+from robomind_assets.layout import digest
 from robomind_assets.records import QualityRow
 from robomind_assets.stages.episode_quality import check_episodes
 
+FAMILIES = {
+    "signals_sound": ("stuck_signal", "jump", "action_far_from_state", "inert_gripper", "gripper_scale"),
+    "pictures_sound": ("frozen_picture", "black_picture", "undecodable_picture"),
+    "timing_sound": ("timestamp_gap", "timestamp_reversal", "idle_head", "idle_tail", "outlying_length"),
+    "no_duplicates": ("duplicate", "split_leak"),
+    "instructions_present": ("missing_instruction",),
+}
 
-@dataset_asset(deps=["frames"])
+
+@dataset_asset(deps=["frames"], checks=[*FAMILIES, "pictures_read"])
 def episode_quality(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
-    """One row holds the findings of one episode."""
-    robomind.stage(context, check_episodes)
-    return metadata.materialized(robomind.run(context), QualityRow.table, 0)
+    """One row holds the findings of one episode: what is suspect, in which stream and frames, and how badly."""
+    checked = robomind.stage(context, check_episodes)
+    found = [(row.episode_key, each) for row in checked.rows for each in row.findings]
+    found.sort(key=lambda pair: -pair[1]["severity"])
+    checks = [
+        metadata.warning(
+            name,
+            "findings",
+            ("Episode", "Kind", "Frames", "Finding"),
+            [
+                (key, each["kind"], f"{each['start_frame']}-{each['end_frame']}", each["message"])
+                for key, each in found
+                if each["kind"] in kinds
+            ],
+        )
+        for name, kinds in FAMILIES.items()
+    ]
+    unread = [[key] for key in checked.unread]
+    checks.append(metadata.warning("pictures_read", "episodes whose pictures could not be read", ["Episode"], unread))
+    return metadata.materialized(
+        robomind.run(context),
+        QualityRow.table,
+        len(checked.rows),
+        checks,
+        digest(found),
+        episodes_measured=checked.measured,
+        episodes_with_findings=sum(bool(row.findings) for row in checked.rows),
+        findings_by_kind=dg.MetadataValue.json(dict(Counter(each["kind"] for _, each in found))),
+    )

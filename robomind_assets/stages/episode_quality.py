@@ -1,7 +1,166 @@
-"""Finding what is suspect in each episode."""
+"""Finding what is suspect in each episode: measure those that are new or changed, then judge them all."""
 
-from robomind_assets.stages.run import Run
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.layout import Layout, digest
+from robomind_assets.media.clips import ClipReader, DamagedPicture
+from robomind_assets.quality import pictures, signals
+from robomind_assets.quality.anatomy import anatomy
+from robomind_assets.quality.episode_findings import label_findings, length_findings, span_findings
+from robomind_assets.quality.measurements import Measured, Measurement
+from robomind_assets.quality.motion_findings import MotionJudge
+from robomind_assets.records import Finding, QualityRow
+from robomind_assets.settings import DatasetSettings
+from robomind_assets.stages.curation import curate
+from robomind_assets.stages.run import Run, StoredEpisode
+from robomind_assets.stages.selection import _released
+
+MEASURING_METHOD, JUDGING_METHOD = "measure@1", "judge@1"
+# The findings' snapshot names everything that they were judged from, so that a re-run need not read the measurements.
+JUDGED_FROM = "robomind.judged-from"
 
 
-def check_episodes(run: Run) -> None:
-    pass
+@dataclass(frozen=True)
+class Checked:
+    rows: list[QualityRow]
+    measured: int
+    unread: list[str]
+
+
+class Versions(NamedTuple):
+    """Signals and pictures go stale apart, so that a new recipe decodes no picture again."""
+
+    signals: str
+    pictures: str
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> "Versions":
+        return cls(measurement.signals_version, measurement.pictures_version)
+
+
+@dataclass(frozen=True)
+class _Stale(StoredEpisode):
+    known: Measurement
+    wanted: Versions
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """All of a group's rows, read as if they were one episode."""
+
+    streams: Layout
+    first_row_id: int
+    frame_count: int
+    episode_key: str = ""
+
+
+def check_episodes(run: Run) -> Checked:
+    episodes = run.stored_episodes()
+    wanted = _versions(episodes, run.dataset)
+    snapshot = run.db.snapshot(QualityRow.table)
+    judged_from = snapshot and (snapshot.properties or {}).get(JUDGED_FROM)
+    if judged_from == (inputs := _inputs(episodes, wanted, run.dataset)):
+        return Checked(run.db.rows(QualityRow), 0, [])
+
+    measurements, measured = _measure(run, episodes, wanted)
+    reached = {key: Versions.of(each) for key, each in measurements.items()}
+    if unread := [key for key in wanted if reached[key] != wanted[key]]:
+        inputs = _inputs(episodes, reached, run.dataset)
+    if judged_from != inputs:
+        run.db.replace(QualityRow, _judge(run, episodes, measurements), {JUDGED_FROM: inputs})
+    return Checked(run.db.rows(QualityRow), measured, unread)
+
+
+def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[str, Versions]:
+    of_signals, of_pictures = (settings.quality.model_dump(include=each.THRESHOLDS) for each in (signals, pictures))
+    methods = {}
+    for text in {each.row.layout for each in episodes}:
+        layout = Layout.parse(text)
+        methods[text] = (
+            digest(MEASURING_METHOD, of_signals, layout.recipe, layout.clock),
+            digest(MEASURING_METHOD, of_pictures, [camera.colour_order for camera in layout.colour_cameras]),
+        )
+    return {
+        each.episode_key: Versions(*(f"{each.ledger.digest[:16]} {method}" for method in methods[each.row.layout]))
+        for each in episodes
+    }
+
+
+def _inputs(episodes: list[StoredEpisode], versions: Mapping[str, Versions], settings: DatasetSettings) -> str:
+    rows = (each.row for each in episodes)
+    labels = [(r.episode_index, r.task, r.instruction, r.description, r.split, r.success, r.fps) for r in rows]
+    return digest(JUDGING_METHOD, versions, labels, settings.quality.model_dump(), settings.curation.model_dump())
+
+
+def _measure(
+    run: Run, episodes: list[StoredEpisode], wanted: Mapping[str, Versions]
+) -> tuple[dict[str, Measurement], int]:
+    """Every episode's measurement, and how many are new. Long work is committed in steps."""
+    stored = {each.episode_key: each for each in run.db.rows(Measurement)}
+    known = {key: stored.get(key) or Measurement(key) for key in wanted}
+    stale = [
+        _Stale(each.row, each.ledger, known[each.episode_key], wanted[each.episode_key])
+        for each in episodes
+        if Versions.of(known[each.episode_key]) != wanted[each.episode_key]
+    ]
+    groups = Frames.open(run.db).groups(stale) if stale else []
+    # A few episodes take less time than starting a worker does.
+    light = len(stale) <= 8 and not run.dataset.quality.decode_all
+    due = time.monotonic() + run.settings.commit_seconds
+    for _, measured in run.map_groups("Checking episodes", partial(_measure_group, run.dataset), groups, light):
+        known |= {each.episode_key: each for each in measured}
+        if (started := time.monotonic()) >= due:
+            run.db.replace(Measurement, list(known.values()))
+            due = time.monotonic() + max(run.settings.commit_seconds, 10 * (time.monotonic() - started))
+    run.db.replace(Measurement, list(known.values()))
+    return known, sum(known[each.episode_key] != each.known for each in stale)
+
+
+def _measure_group(settings: DatasetSettings, group: Group[_Stale]) -> list[Measurement]:
+    limits, reader = settings.quality, ClipReader(settings.storage_options)
+    robots = {each.row.layout: anatomy(each.row.layout, limits.grippers) for each in group.episodes}
+    needed = list({signal.name: signal for robot in robots.values() for signal in robot.signals}.values())
+    columns = group.signals(_Rows(group.episodes[0].streams, group.first_row_id, group.row_count), needed)
+    measurements = []
+    for episode in group.episodes:
+        known, wanted, rows = episode.known, episode.wanted, group.rows(episode)
+        if known.signals_version != wanted.signals:
+            own = {name: values[rows] for name, values in columns.items()}
+            measured = signals.measure_signals(robots[episode.row.layout], own, limits)
+            known = replace(known, signals_version=wanted.signals, **measured)
+        if known.pictures_version != wanted.pictures:
+            known = replace(known, pictures_version="", picture_spans=[], pictures_digest="")
+            # A linked source that is away leaves the version empty, and the next build tries again.
+            with suppress(DamagedPicture):
+                clips = [group.clip(episode, camera) for camera in episode.streams.colour_cameras]
+                measured = pictures.measure_pictures(reader, clips, limits)
+                known = replace(known, pictures_version=wanted.pictures, **measured)
+        measurements.append(known)
+    return measurements
+
+
+def _judge(run: Run, episodes: list[StoredEpisode], measurements: Mapping[str, Measurement]) -> list[QualityRow]:
+    limits = run.dataset.quality
+    measured = [Measured(each.row, measurements[each.episode_key]) for each in episodes]
+    motion = MotionJudge(measured, limits)
+    found = {each.row.episode_key: [*motion.findings(each), *span_findings(each, limits)] for each in measured}
+    for key, finding in length_findings(measured, limits):
+        found[key].append(finding)
+
+    def reported(key: str) -> list[Finding]:
+        kept = (each for each in found[key] if each["kind"] not in limits.ignore)
+        return sorted(kept, key=lambda each: (-each["severity"], each["start_frame"]))
+
+    if episodes:
+        curated, _ = curate(
+            (_released(run, each, reported(each.episode_key)) for each in episodes), run.dataset.curation
+        )
+        for key, finding in label_findings(measured, {each.episode_key: each for each in curated}):
+            found[key].append(finding)
+    return [QualityRow(key, reported(key)) for key in found]

@@ -1,0 +1,124 @@
+"""What is kept of an episode once it has been looked at, and the findings that are made from it."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple, TypedDict
+
+import numpy as np
+
+from robomind_assets.layout import Array
+from robomind_assets.records import EpisodeRow, Finding, Record
+
+# Nothing shorter counts as a stretch of frames, and no more stretches of a kind are kept for one stream.
+LEAST_FRAMES = 5
+MOST_SPANS = 8
+
+# The severity of each kind when it covers the whole episode. One frame of it has half of that.
+WEIGHTS = {
+    "undecodable_picture": 1.0,
+    "black_picture": 1.0,
+    "jump": 1.0,
+    "frozen_picture": 0.9,
+    "stuck_signal": 0.9,
+    "action_far_from_state": 0.8,
+    "timestamp_gap": 0.8,
+    "timestamp_reversal": 0.8,
+    "gripper_scale": 0.7,
+    "split_leak": 0.7,
+    "inert_gripper": 0.6,
+    "duplicate": 0.5,
+    "outlying_length": 0.4,
+    "idle_head": 0.3,
+    "idle_tail": 0.3,
+    "missing_instruction": 0.1,
+}
+
+
+class Span(TypedDict):
+    """Frames that may become a finding. `component` counts through the state and then the action."""
+
+    kind: str
+    stream: str
+    component: int
+    start_frame: int
+    end_frame: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Measurement(Record):
+    """One row is what the quality checks measured in one episode, before it is compared with the others."""
+
+    table = "quality_measurements"
+    episode_key: str
+    signals_version: Annotated[str, "Of the frames, recipe, method and thresholds behind the signal columns"] = ""
+    travel: Annotated[list[float], "Largest less smallest value of each component"] = field(default_factory=list)
+    reach: Annotated[list[float], "Largest absolute value of each component"] = field(default_factory=list)
+    strokes: Annotated[list[int], "The gripper components that visibly open or close"] = field(default_factory=list)
+    astray: Annotated[list[int], "The state components mostly far from their action"] = field(default_factory=list)
+    signal_travel: Annotated[list[float], "The largest travel in each watched signal"] = field(default_factory=list)
+    signal_reach: Annotated[list[float], "The largest reach in each watched signal"] = field(default_factory=list)
+    signal_spans: list[Span] = field(default_factory=list)
+    motion_digest: Annotated[str, "Of the state and action; empty if they never change"] = ""
+    pictures_version: Annotated[str, "The same for the picture columns; empty until they can be read"] = ""
+    picture_spans: list[Span] = field(default_factory=list)
+    pictures_digest: Annotated[str, "Of the colour pictures' checksums"] = ""
+
+
+class Measured(NamedTuple):
+    """An episode with its measurement."""
+
+    row: EpisodeRow
+    measurement: Measurement
+
+    def spans(self, *kinds: str) -> list[Span]:
+        found = self.measurement.signal_spans + self.measurement.picture_spans
+        return [each for each in found if each["kind"] in kinds]
+
+    def seconds(self, span: Span | None = None) -> float:
+        frames = span["end_frame"] - span["start_frame"] + 1 if span else self.row.frame_count
+        return frames / self.row.fps if self.row.fps else 0.0
+
+    def finding(
+        self, kind: str, stream: str | None, value: float, message: str, at: Span | None = None, weight: float = 1.0
+    ) -> Finding:
+        """A finding over a span's frames, or else the whole episode."""
+        start, end = (at["start_frame"], at["end_frame"]) if at else (0, self.row.frame_count - 1)
+        severity = weight * WEIGHTS[kind] * (1 + (end - start + 1) / self.row.frame_count) / 2
+        return Finding(
+            kind=kind,
+            stream=stream,
+            start_frame=start,
+            end_frame=end,
+            value=float(f"{value:.4g}"),
+            severity=round(severity, 3),
+            message=message,
+        )
+
+
+def span(kind: str, stream: str, start: int, end: int, value: float = 0.0, component: int = -1) -> Span:
+    return Span(
+        kind=kind,
+        stream=stream,
+        component=int(component),
+        start_frame=int(start),
+        end_frame=int(end),
+        value=float(value),
+    )
+
+
+def runs(mask: Array, least: int = 1) -> list[tuple[int, int]]:
+    """The first and last position of the longest runs of True, in order."""
+    if np.count_nonzero(mask) < least:
+        return []
+    starts, stops = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
+    longest = np.sort(np.argsort(starts - stops, kind="stable")[:MOST_SPANS])
+    return [(int(starts[i]), int(stops[i]) - 1) for i in longest if stops[i] - starts[i] >= least]
+
+
+def repeats(same_as_next: Array) -> list[tuple[int, int]]:
+    """The first and last frame of each stretch that shows one value."""
+    return [(start, end + 1) for start, end in runs(same_as_next, LEAST_FRAMES - 1)]
+
+
+def touch(one: Span | Finding, other: Span | Finding) -> bool:
+    return one["start_frame"] <= other["end_frame"] and other["start_frame"] <= one["end_frame"]
