@@ -1,7 +1,7 @@
 """Running the assets in this process, for `rm.build` and the command line."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -55,12 +55,19 @@ class _OpenRun:
         return result
 
 
-def materialize(settings: Settings, dataset: str, selection: Any, progress: Progress | None = None) -> dict[str, Any]:
-    """Materialize some assets of one dataset, and return what each one's stage returned."""
+def materialize(
+    settings: Settings,
+    dataset: str,
+    selection: Any,
+    progress: Progress | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Materialize some assets of one dataset, and return what each one's stage returned. `config` is by asset."""
     with open_run(settings, dataset, progress) as run, open_instance(settings.warehouse) as instance:
         resource = _OpenRun(run)
         resources = {"robomind": resource, "io_manager": dg.mem_io_manager}
-        dg.materialize(all_assets(), QUIET, instance, resources, partition_key=dataset, selection=selection)
+        run_config = QUIET | {"ops": {name: {"config": each} for name, each in (config or {}).items()}}
+        dg.materialize(all_assets(), run_config, instance, resources, partition_key=dataset, selection=selection)
     return resource.results
 
 

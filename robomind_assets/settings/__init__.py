@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, Stri
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.settings.base import Section, Strings
+from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.settings.curation import Curation
 from robomind_assets.settings.quality import Quality
 from robomind_assets.settings.robot import Robot
@@ -44,6 +45,7 @@ class DatasetSettings(Robot):
     rendition_quality: Annotated[int, Field(ge=1, le=100)] = 90
     quality: Quality = Quality()
     curation: Curation = Curation()
+    benchmark: Benchmark = Benchmark()
 
     @property
     def robot_overrides(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What every section of `robomind.toml` has in common."""
 
 import difflib
+from collections.abc import Collection
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -8,6 +9,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 Strings: TypeAlias = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 ]
+
+
+def one_of(kind: str, name: str, known: Collection[str]) -> str:
+    if name not in known:
+        nearest = difflib.get_close_matches(name.lower(), known, n=1)
+        remedy = f"did you mean {nearest[0]!r}?" if nearest else f"the {kind}s are {', '.join(known)}"
+        raise ValueError(f"unknown {kind} {name!r}; {remedy}")
+    return name
 
 
 class Section(BaseModel):
@@ -19,8 +28,5 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
-                remedy = f"did you mean {nearest[0]!r}?" if nearest else f"the keys are {', '.join(cls.model_fields)}"
-                raise ValueError(f"unknown key {key!r}; {remedy}")
+            one_of("key", key, cls.model_fields)
         return table

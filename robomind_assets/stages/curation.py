@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from robomind_assets import filters
-from robomind_assets.errors import unknown
 from robomind_assets.lake.schemas import schema_of
-from robomind_assets.records import FINDING_KINDS, ReleasedEpisode
+from robomind_assets.records import ReleasedEpisode
 from robomind_assets.settings.curation import Curation
 
 
@@ -43,8 +42,6 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
     for pattern in rules.exclude:
         exclude(f"exclude {pattern!r}", named("exclude", pattern))
     for kind in rules.exclude_findings:
-        if kind not in FINDING_KINDS:
-            raise unknown("finding in exclude_findings", kind, FINDING_KINDS)
         rule = f"exclude_findings {kind!r}"
         exclude(
             rule, noted(rule, [key for key, row in rows.items() if any(each["kind"] == kind for each in row.findings)])

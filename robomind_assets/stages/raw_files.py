@@ -1,11 +1,14 @@
 """Finding a dataset's sources and fingerprinting them."""
 
+import difflib
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import pyarrow.fs as pafs
 
 from robomind_assets import sources, storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.lake import places
 from robomind_assets.records import EpisodeRow, RawFile
 from robomind_assets.stages.run import Run
 
@@ -41,12 +44,26 @@ def list_raw_files(run: Run) -> Listed:
 
 
 def _check(run: Run, found: list[RawFile]) -> None:
+    _refuse_misspelt_settings(run)
     stored = next((row.streams for row in run.db.rows(EpisodeRow) if row.accepted), None)
     by_format = defaultdict(list)
     for raw in found:
         by_format[raw.format].append(raw)
     for format, files in by_format.items():
         sources.source(format).check(files, stored, run.dataset)
+
+
+def _refuse_misspelt_settings(run: Run) -> None:
+    """Rules written for `h5_agilex_3RGB` would silently not apply to `h5_agilex_3rgb`."""
+    name, configured = run.db.dataset, run.settings.datasets
+    placeless = {each.lower(): each for each, settings in configured.items() if not settings.path}
+    alike = [] if name in configured else difflib.get_close_matches(name.lower(), placeless, cutoff=0.85)
+    real = {*sources.dataset_names(run.settings), *places.dataset_names(run.settings.warehouse)} if alike else set()
+    for misspelt in (placeless[each] for each in alike if placeless[each] not in real):
+        raise RobomindError(
+            f"robomind.toml has settings for {misspelt!r}, which is no dataset here; did you mean {name!r}? "
+            f"If not, add an empty [datasets.{name}] table."
+        )
 
 
 def _still_on_disk(run: Run, unseen: list[RawFile]) -> list[RawFile]:

@@ -11,6 +11,7 @@ from robomind_assets.stages.curation import curate
 from robomind_assets.stages.renditions import sizes_made
 from robomind_assets.stages.run import Run, StoredEpisode
 
+DAMAGED = "Its stored frames are damaged, and its source is missing or has changed. Restore it, then build again."
 STATISTICS_METHOD = "moments and exact linear quantiles@1"
 
 
@@ -34,8 +35,8 @@ class Selection:
 def select(run: Run) -> Selection:
     complete, rejected = _sort_out(run)
     findings = {row.episode_key: row.findings for row in run.db.rows(QualityRow)}
-    released = (_released(run, each, findings.get(each.episode_key, [])) for each in complete)
-    episodes, unmatched = curate(released, run.dataset.curation)
+    uncurated = (released(run, each, findings.get(each.episode_key, [])) for each in complete)
+    episodes, unmatched = curate(uncurated, run.dataset.curation)
     wanted = [each for each in episodes if each.success and each.excluded is None]
     cameras = _default_cameras(wanted or episodes)
     keys = {camera["key"] for camera in cameras}
@@ -56,6 +57,8 @@ def _sort_out(run: Run) -> tuple[list[StoredEpisode], list[RejectedEpisode]]:
             continue
         if row.rejection or (entry and entry.rejection and entry.fingerprint == row.fingerprint):
             rejected.append(RejectedEpisode(key, row.rejection or entries[key].rejection or ""))
+        elif entry and entry.damaged:
+            rejected.append(RejectedEpisode(key, DAMAGED))
         elif key not in stored or stored[key].ledger.recipe_version != row.streams.recipe.version:
             behind = "canonical_actions" if key in stored else "frames"
             raise RobomindError(f"`{behind}` is behind: it lacks {key}. Materialize it first, or run `robomind build`.")
@@ -71,7 +74,7 @@ def _sort_out(run: Run) -> tuple[list[StoredEpisode], list[RejectedEpisode]]:
     return complete, rejected
 
 
-def _released(run: Run, episode: StoredEpisode, findings: list[Finding]) -> ReleasedEpisode:
+def released(run: Run, episode: StoredEpisode, findings: list[Finding]) -> ReleasedEpisode:
     row, entry = episode.row, episode.ledger
     return ReleasedEpisode(
         episode_key=row.episode_key,

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError, field_validator
 
@@ -17,6 +18,7 @@ from robomind_assets.sources.hdf5.paths import SPLITS, Place
 INSTRUCTIONS = re.compile(r"RoboMIND_v[\d_]+instr\.csv", re.IGNORECASE)
 ANNOTATIONS = "language_description_annotation_json"
 DESCRIPTION = "zh_description.txt"
+MOST_TITLE_LINES = 50
 NO_STEP = "[none]"
 
 
@@ -77,13 +79,16 @@ class Labeller:
 
 def read_instructions(text: str, path: str) -> dict[str, str]:
     """Instruction by task. Task names keep their case, since RoboMIND has two that differ only in it."""
+    lines = io.StringIO(text, newline="").readlines()
     try:
         for delimiter in ",;\t|":
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-            for row in reader:
-                header = [cell.strip().lower() for cell in row]
+            form: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+            for number, line in enumerate(lines[:MOST_TITLE_LINES], 1):
+                header = [cell.strip().lower() for cell in next(csv.reader([line], **form), [])]
                 if "task" in header and "instruction" in header:
-                    return _instruction_rows(header, ((reader.line_num, row) for row in reader), path)
+                    # Strictly, or a quote left open would swallow the rows after it.
+                    reader = csv.reader(lines[number:], strict=True, **form)
+                    return _instruction_rows(header, ((number + reader.line_num, row) for row in reader), path)
     except csv.Error as error:
         raise RobomindError(f"{path} is not valid CSV: {error}. Correct it, or download it again.") from error
     raise RobomindError(f"{path} has no header with the columns task and instruction. Add one, or download it again.")

@@ -1,0 +1,62 @@
+"""The command line, as a user runs it."""
+
+import json
+import subprocess
+import sys
+
+from tests.factories import AGILEX, Project, robomind
+
+
+def test_help_loads_nothing_heavy():
+    program = "import sys, robomind_assets.cli; assert not {'numpy', 'pydantic', 'dagster', 'rich'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert "demo" in robomind("--help").stdout
+
+
+def test_two_days_of_building(project):
+    project.add("a")
+    project.add("bad\x1b[31m").write_bytes(b"")
+    places = {"ROBOMIND_DATA": str(project.data), "ROBOMIND_WAREHOUSE": str(project.warehouse)}
+    first = robomind("build", "--link", env=places)
+    assert first.stderr == ""
+    assert first.stdout.startswith(f"{AGILEX}: published v1 (1 episode, 12 frames)\n  1 episode linked\n")
+    assert "bad\\x1b[31m/data/trajectory.hdf5\n      The file is empty." in first.stdout
+
+    added = project.add("b")
+    hopeless = Project(project.root, dataset="h5_broken").add("a")
+    hopeless.write_bytes(b"")
+    second = robomind("build", "--json", env=places, check=False)
+    built, failed = json.loads(second.stdout)
+    assert (second.returncode, built["release"], built["stored"], built["link"]) == (1, "v2", 1, True)
+    assert failed["error"].startswith("None of the 1 episodes of h5_broken can be used")
+
+    status = robomind("status", "--diff", "v1", "v2", "--rejected", "--fail-on-findings", env=places, check=False)
+    assert f"From v1 to v2: 1 added\n    added  {project.key(added)}" in status.stdout
+    assert "2 missing_instruction" in status.stdout
+    assert "No release yet" in status.stdout
+    assert status.returncode == 3
+    (report,) = json.loads(robomind("status", AGILEX, "--json", env=places).stdout)
+    assert [each["name"] for each in report["releases"]] == ["v1", "v2"]
+    assert report["size_bytes"] == sum(path.stat().st_size for path in project.files() if AGILEX in str(path))
+
+
+def test_errors_are_one_line(project):
+    project.add("a")
+    (project.root / "a file").touch()
+    mistakes = {
+        "Did you mean 'h5_agilex_3rgb'": ["build", "h5_agilex", "--data", "data"],
+        "does not exist": ["build", "--data", "nowhere"],
+        "cannot be written": ["build", "--data", "data", "--warehouse", "a file"],
+        "holds no dataset": ["status"],
+    }
+    for message, arguments in mistakes.items():
+        done = robomind(*arguments, cwd=project.root, check=False)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
+        assert message in done.stderr
+
+
+def test_inspect_tells_what_would_be_stored(project):
+    shown = robomind("inspect", project.add("a"), cwd=project.root).stdout
+    assert "observation.images.camera_front: 32x48 jpeg, colour order rgb" in shown
+    assert "master/joint_position_left + master/joint_position_right (left_joint_0," in shown
+    assert not project.warehouse.exists()

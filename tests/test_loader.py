@@ -1,0 +1,131 @@
+"""Loaders: workers, order, shards, resuming and mixing."""
+
+import os
+from collections import Counter
+from itertools import islice
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import robomind_assets as rm
+from robomind_assets.media import clips
+from tests.factories import FRONT, Project
+
+torch = pytest.importorskip("torch")
+
+from tests.test_windows import assert_same  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning", "ignore:This DataLoader will create")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("loader"))
+    for name in "abcd":
+        project.add(name, frames=10, depth=name == "a")
+    project.build(link=True)
+    return project.open()
+
+
+def frames_of(batches):
+    return [int(each) for batch in batches for each in batch["episode_index"] * 10 + batch["frame_index"]]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_give_the_same_batches(data, method):
+    windows = data.windows(offsets={"action": range(3)})
+    expected = list(windows.loader(2, shuffle=True))
+    workers = {"num_workers": 1 + (method == "fork"), "multiprocessing_context": method}
+    for ours, theirs in zip(windows.loader(2, shuffle=True, **workers), expected, strict=True):
+        assert_same(ours, theirs)
+    if method == "fork":
+        for ours, theirs in zip(torch.utils.data.DataLoader(windows, 4, **workers), windows.loader(4), strict=True):
+            assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_buffer_is_reused_only_after_its_last_view_is_gone(data, dtype):
+    windows = data.windows(cameras=["camera_front"], image_dtype=dtype)
+    loader = windows.loader(1, num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+    kept = [batch[FRONT][0, 1] for number, batch in enumerate(loader) if number % 3 == 0]
+    assert len(frames_of(loader)) == 40
+    assert all(torch.equal(view, windows[3 * i][FRONT][1]) for i, view in enumerate(kept))
+
+
+def test_a_worker_allocates_again_only_while_its_buffers_are_on_loan():
+    from robomind_assets.training.shared_memory import Loans
+
+    def borrow():
+        loans = Loans()
+        rebuild, arguments = loans.lend(loans.allocate((3, 77), "uint8")).__reduce__()
+        return rebuild(*arguments)
+
+    first, second = borrow(), borrow()
+    addresses = first.data_ptr(), second.data_ptr()
+    del first
+    assert addresses[0] != addresses[1]
+    assert borrow().data_ptr() == addresses[0]
+
+
+@given(st.integers(1, 9), st.integers(1, 5), st.booleans(), st.integers(0, 3))
+def test_ranks_share_an_epoch_evenly(data, batch_size, world_size, drop_last, seed):
+    windows = data.windows(cameras=[])
+    options = {"seed": seed, "drop_last": drop_last, "world_size": world_size}
+    loaders = [windows.loader(batch_size, True, rank=rank, **options) for rank in range(world_size)]
+    shards = [list(loader) for loader in loaders]
+    assert {len(shard) for shard in shards} == {len(loaders[0])}
+    seen = [frame for shard in shards for frame in frames_of(shard)]
+    if drop_last:
+        assert len(set(seen)) == len(seen) == 40 // world_size // batch_size * batch_size * world_size
+    else:
+        assert set(seen) == set(range(40))
+        assert len(seen) < 40 + world_size
+
+
+def test_order_follows_seed_and_epoch_and_resumes(data):
+    def loader(**options):
+        return data.windows(cameras=[]).loader(6, shuffle=True, **options)
+
+    running = loader()
+    first, second = frames_of(running), frames_of(running)
+    assert sorted(first) == sorted(second)
+    assert len({tuple(first), tuple(second), tuple(frames_of(loader(seed=1)))}) == 3
+    assert running.state_dict()["epoch"] == 2
+
+    interrupted = loader(num_workers=1, multiprocessing_context="fork")
+    interrupted.set_epoch(1)
+    begun = frames_of(islice(interrupted, 3))
+    resumed = loader()
+    resumed.load_state_dict(interrupted.state_dict())
+    resumed.set_epoch(1)
+    assert begun + frames_of(resumed) == second
+    assert frames_of(resumed) == frames_of(running)
+    with pytest.raises(rm.RobomindError, match="seed=0 and this one has 5"):
+        loader(seed=5).load_state_dict(resumed.state_dict())
+
+
+def test_open_files_are_bounded(data, monkeypatch):
+    monkeypatch.setattr(clips, "MAX_OPEN_FILES", 2)
+    windows = data.windows()
+    windows[0]
+    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    assert len(frames_of(windows.loader(8, shuffle=True))) == 40
+    assert len(os.listdir("/dev/fd")) <= before + 1  # noqa: PTH208
+
+
+def test_mixing_by_weight_keeps_every_sample(data):
+    many, few = data.windows(where="episode_index < 3"), data.windows(where="episode_index = 3")
+    assert len(rm.mix([many, few])) == 40
+    batches = list(rm.mix([many, few], weights=[1, 2]).loader(7, shuffle=True))
+    assert Counter(frames_of(batches)) == {frame: 1 if frame < 30 else 6 for frame in range(40)}
+    assert all(torch.equal(batch["dataset_index"], (batch["episode_index"] == 3).long()) for batch in batches)
+
+
+def test_different_features_are_refused_by_name(data):
+    with pytest.raises(rm.RobomindError, match=f"differ in {FRONT}"):
+        rm.mix([data.windows(), data.windows(image_size=(8, 8))])
+    with pytest.raises(rm.RobomindError, match="differ in offsets of action"):
+        rm.mix([data.windows(), data.windows(offsets={"action": [0, 1]})])
+    with pytest.raises(rm.RobomindError, match="one positive weight"):
+        rm.mix([data.windows()], weights=[0])

@@ -1,0 +1,74 @@
+"""`robomind ui` in a real browser."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.factories import AGILEX
+from tests.test_building import assert_holds
+
+playwright = pytest.importorskip("playwright.sync_api")
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.5)
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def address(project):
+    project.paths = [project.add("a", size=(96, 128)), project.add("b", size=(96, 128))]
+    project.add("cut").write_bytes(b"")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    options = ["--data", project.data, "--warehouse", project.warehouse, "--port", str(port)]
+    command = [sys.executable, "-m", "robomind_assets", "ui", *options]
+    with subprocess.Popen(command, cwd=project.root, start_new_session=True) as server:
+        try:
+            wait_until(lambda: listening(port) or server.poll() is not None)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.send_signal(signal.SIGINT)
+            try:
+                server.wait(30)
+            except subprocess.TimeoutExpired:
+                os.killpg(server.pid, signal.SIGKILL)
+
+
+def test_a_release_is_materialized_from_the_browser(project, address):
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1500, "height": 900})
+        page.set_default_timeout(90_000)
+        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.goto(f"{address}/locations/robomind_assets.defs.location/jobs/build_release")
+        page.get_by_role("button", name="Materialize all").click()
+        page.get_by_text("Select a partition").first.click()
+        page.get_by_text(AGILEX).first.click()
+        page.get_by_test_id("launch-button").click()
+        wait_until(lambda: list(project.warehouse.rglob("releases/tag/tag-v1")))
+        page.goto(f"{address}/assets/frames")
+        preview = page.locator("img[src^='data:image/jpeg']").first
+        preview.wait_for()
+        assert preview.evaluate("picture => picture.naturalHeight") == 160
+        page.goto(f"{address}/assets/episodes?view=checks")
+        page.get_by_text("1 rejected episodes").first.wait_for()
+        browser.close()
+    assert_holds(project, project.paths)
