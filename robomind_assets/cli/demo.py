@@ -15,7 +15,7 @@ def demo(
     folder: Annotated[Path, typer.Argument(help="Where the sample and its warehouse go.")] = Path("robomind-demo"),
     warehouse: Warehouse = None,
 ) -> None:
-    """Generate a small sample, build it, and say what to try next."""
+    """Generate a small sample, build it, and write its report."""
     from robomind_assets import demo, storage
     from robomind_assets.settings import Settings
 
@@ -26,6 +26,11 @@ def demo(
     # The user's own robomind.toml and environment are about other data.
     settings = Settings(data=storage.absolute(data), warehouse=storage.absolute(warehouse))
     build_and_report(settings, [demo.DATASET], json=False)
+    # Only now: the build starts its workers before Dagster is imported.
+    from robomind_assets.cli.progress import Bars
+    from robomind_assets.defs.building import materialize
+
+    reported = materialize(settings, demo.DATASET, ["dataset_report"], Bars(demo.DATASET))["dataset_report"]
     where = f"--warehouse {shlex.quote(warehouse)}"
     say(f"""
 Try next:
@@ -36,4 +41,7 @@ Try next:
 In Python:
   import robomind_assets as rm
   data = rm.open({warehouse!r}, {demo.DATASET!r})
-  windows = data.windows(offsets={{"action": range(32)}})  # needs the torch extra""")
+  windows = data.windows(offsets={{"action": range(32)}})  # needs the torch extra
+
+See the episodes, and the faults that were found, in a browser:
+  {reported.url}""")

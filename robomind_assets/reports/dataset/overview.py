@@ -1,0 +1,117 @@
+"""The figures of the page's overview."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from robomind_assets.lake.release import Release
+from robomind_assets.layout import ACTION, Array
+from robomind_assets.records import ReleasedEpisode
+from robomind_assets.reports.dataset.sampling import severest_first
+
+SPLITS = ("train", "val")
+BINS = 32
+MOST_VALUES_COUNTED = 4_000_000
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Counts by split, in equal bins from `low` to `high`."""
+
+    name: str
+    low: float
+    high: float
+    counts: dict[str, list[int]]
+
+    @classmethod
+    def of(cls, name: str, values: dict[str, Array], bins: int = BINS) -> "Histogram":
+        values = {split: each.astype(np.float64) for split, each in values.items() if len(each)}
+        low, high = min(each.min() for each in values.values()), max(each.max() for each in values.values())
+        # A constant falls in the middle bin.
+        places = {
+            split: (each - low) / (high - low) if high > low else each * 0 + 0.5 for split, each in values.items()
+        }
+        counts = {split: np.histogram(each, bins, (0, 1))[0].tolist() for split, each in places.items()}
+        return cls(name, float(low), float(high), counts)
+
+    def heights(self, as_shares: bool) -> dict[str, list[float]]:
+        """The tallest is 1. As shares of each split's own total, a small split compares with a large one."""
+        shares = {split: np.divide(counts, sum(counts) if as_shares else 1) for split, counts in self.counts.items()}
+        tallest = max(each.max() for each in shares.values())
+        return {split: (each / tallest).tolist() for split, each in shares.items()}
+
+
+@dataclass(frozen=True)
+class Share:
+    """What a part of the episodes comes to. `train` and `val` count those that training sees by default."""
+
+    episodes: int
+    train: int
+    val: int
+    failed: int
+    excluded: int
+    flagged: int
+    frames: int
+    seconds: float
+
+    @classmethod
+    def of(cls, episodes: Sequence[ReleasedEpisode]) -> "Share":
+        used = Counter(each.split for each in episodes if each.default)
+        return cls(
+            episodes=len(episodes),
+            train=used["train"],
+            val=used["val"],
+            failed=sum(not each.success for each in episodes),
+            excluded=sum(each.excluded is not None for each in episodes),
+            flagged=sum(bool(each.findings) for each in episodes),
+            frames=sum(each.frame_count for each in episodes),
+            seconds=sum(each.frame_count / each.fps for each in episodes if each.fps),
+        )
+
+
+def tasks(episodes: Sequence[ReleasedEpisode]) -> dict[str, Share]:
+    """The largest first."""
+    members = defaultdict(list)
+    for each in episodes:
+        members[each.task].append(each)
+    return {task: Share.of(members[task]) for task in sorted(members, key=lambda task: (-len(members[task]), task))}
+
+
+def finding_kinds(episodes: Sequence[ReleasedEpisode]) -> list[tuple[str, int]]:
+    """How many episodes have each kind, the commonest first."""
+    return Counter(kind for each in episodes for kind in kinds_of(each)).most_common()
+
+
+def kinds_of(episode: ReleasedEpisode) -> list[str]:
+    return list(dict.fromkeys(each["kind"] for each in severest_first(episode.findings)))
+
+
+def lengths(episodes: Sequence[ReleasedEpisode]) -> Histogram:
+    splits = sorted({each.split for each in episodes})
+    frames = {split: np.array([each.frame_count for each in episodes if each.split == split]) for split in splits}
+    return Histogram.of("frames", frames, min(BINS, max(8, len(episodes) // 2)))
+
+
+def actions(release: Release) -> tuple[list[Histogram], bool]:
+    """Each component over the frames that training sees, and whether those were so many that a sample stands in."""
+    table = release.episodes
+    names = release.layout(0).recipe.features.get(ACTION, ())
+    default, split_of, start, stop = (
+        table[name].to_numpy() for name in ("default", "split", "start_frame", "stop_frame")
+    )
+    if not (names and default.any()):
+        return [], False
+    most, values, sampled = MOST_VALUES_COUNTED // len(names), {}, False
+    for split in SPLITS:
+        kept = np.where(default & (split_of == split), stop - start, 0)
+        ends = np.cumsum(kept)
+        sampled |= bool(ends[-1] > most)
+        chosen = (
+            np.sort(np.random.default_rng(0).integers(0, ends[-1], most)) if ends[-1] > most else np.arange(ends[-1])
+        )
+        owner = np.searchsorted(ends, chosen, side="right")
+        values[split] = release.canonical(ACTION)[chosen + (release.starts[:-1] + stop - ends)[owner]]
+    columns = ({split: each[:, component] for split, each in values.items()} for component in range(len(names)))
+    return [Histogram.of(name, column) for name, column in zip(names, columns, strict=True)], sampled

@@ -1,0 +1,128 @@
+"""Writing the page itself: the overview, a short row for every episode, and notes that load with an episode."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from robomind_assets.lake import differences, places
+from robomind_assets.lake.release import Release
+from robomind_assets.layout import digest
+from robomind_assets.records import ReleasedEpisode
+from robomind_assets.reports.dataset import overview, sampling
+from robomind_assets.reports.dataset.folder import NOTES, PAGE, as_script, keep_only, write_whole
+
+SOURCE = Path(__file__).parent
+EPISODES_PER_NOTE = 100
+MOST_ROWS_SHOWN = 500
+
+
+def write_page(release: Release, ranked: Sequence[ReleasedEpisode], recordings: Sequence[str], folder: Path) -> Path:
+    """`recordings` names the folder of each of the episodes, which come worst first."""
+    previous, changes = _changes(release)
+    notes = _write_notes(ranked, folder / NOTES)
+    data = {
+        "dataset": release.dataset,
+        "release": release.name,
+        "warehouse": release.warehouse,
+        "excludes": json.loads(release.record.rules or "{}").get("exclude", []),
+        "changes": changes,
+        "episodes": [_row(each, name, notes[each.episode_key]) for each, name in zip(ranked, recordings, strict=True)],
+    }
+    actions, sampled = overview.actions(release)
+    page = _template().render(
+        data=data,
+        record=release.record,
+        robots=sorted({each.robot for each in ranked}),
+        total=overview.Share.of(ranked),
+        tasks=overview.tasks(ranked),
+        kinds=overview.finding_kinds(ranked),
+        lengths=overview.lengths(ranked),
+        actions=actions,
+        sampled=sampled,
+        rejected=release.rejected.slice(0, MOST_ROWS_SHOWN).to_pylist(),
+        previous=previous,
+        changes=changes,
+        gone=("removed", "rejected"),
+        most=MOST_ROWS_SHOWN,
+    )
+    (folder / "static").mkdir(exist_ok=True)
+    for file in (SOURCE / "static").iterdir():
+        shutil.copyfile(file, folder / "static" / file.name)
+    write_whole(folder / PAGE, page)
+    keep_only(folder / NOTES, set(notes.values()))
+    return folder / PAGE
+
+
+def _changes(release: Release) -> tuple[str | None, dict[str, list[str]]]:
+    """The release before this one, and the keys of the episodes that differ from it in each way."""
+    names = places.release_names(release.warehouse, release.dataset)
+    if not (earlier := names[: names.index(release.name)]):
+        return None, {}
+    difference = differences.between(Release(release.warehouse, release.dataset, earlier[-1]), release)
+    return earlier[-1], {way: keys for way, keys in vars(difference).items() if keys}
+
+
+def _row(episode: ReleasedEpisode, recording: str, note: str) -> dict[str, Any]:
+    return {
+        "key": episode.episode_key,
+        "index": episode.episode_index,
+        "task": episode.task,
+        "instruction": episode.instruction,
+        "split": episode.split,
+        "success": episode.success,
+        "frames": episode.frame_count,
+        "kept": [episode.start_frame, episode.stop_frame],
+        "fps": episode.fps,
+        "excluded": episode.excluded,
+        "used": episode.default,
+        "kinds": overview.kinds_of(episode),
+        "severity": round(max((each["severity"] for each in episode.findings), default=0), 2),
+        "pictured": bool(episode.cameras),
+        "recording": recording,
+        "note": note,
+    }
+
+
+def _write_notes(episodes: Sequence[ReleasedEpisode], folder: Path) -> dict[str, str]:
+    """Write what is too long for the list, and return each episode's file."""
+    ordered, files = sorted(episodes, key=lambda each: each.episode_index), {}
+    for first in range(0, len(ordered), EPISODES_PER_NOTE):
+        part = ordered[first : first + EPISODES_PER_NOTE]
+        notes = {
+            each.episode_index: {
+                "findings": sampling.severest_first(each.findings),
+                "steps": each.steps,
+                "description": each.description,
+                "failure": each.failure_reason,
+            }
+            for each in part
+        }
+        script = as_script(notes)
+        name = f"{digest(script)}.js"
+        if not (folder / name).exists():
+            write_whole(folder / name, script)
+        files |= {each.episode_key: name for each in part}
+    return files
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(SOURCE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {"thousands": "{:,.0f}".format, "short": "{:.3g}".format, "duration": _duration}
+    return environment.get_template("page.html")
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.0f} s"

@@ -1,0 +1,120 @@
+// The episode list. Only the rows in sight exist, so its length costs nothing.
+"use strict";
+
+const list = (() => {
+  const ROW_HEIGHT = 78;
+  const SPARE_ROWS = 4;
+  const [form, port, rows] = ["filters", "list", "rows"].map(byId);
+
+  const orders = {
+    worst: () => 0, // As they come.
+    index: (a, b) => a.index - b.index,
+    newest: (a, b) => b.index - a.index,
+    longest: (a, b) => b.frames - a.frames,
+    shortest: (a, b) => a.frames - b.frames,
+    task: (a, b) => (a.task > b.task) - (a.task < b.task),
+  };
+  const findings = { "": () => true, some: (each) => each.kinds.length, none: (each) => !each.kinds.length };
+  const statuses = {
+    "": () => true,
+    used: (each) => each.used,
+    failed: (each) => !each.success,
+    excluded: (each) => each.excluded,
+    trimmed: isTrimmed,
+    ticked: (each) => ticks.has(each.key),
+  };
+  for (const [way, keys] of Object.entries(report.changes)) {
+    const changed = new Set(keys);
+    statuses[`newly ${way}`] = (each) => changed.has(each.key);
+  }
+
+  let listed = [];
+  let current = null;
+  const drawn = new Map();
+
+  function matches(episode, term) {
+    if (/^#\d+$/.test(term)) return episode.index === Number(term.slice(1));
+    episode.text ??= [episode.key, episode.task, episode.instruction].join(" ").toLowerCase();
+    return episode.text.includes(term);
+  }
+
+  function refresh() {
+    const { text, finding, task, split, status, order } = Object.fromEntries(new FormData(form));
+    const terms = text.toLowerCase().split(/\s+/).filter(Boolean);
+    listed = report.episodes
+      .filter(findings[finding] ?? ((each) => each.kinds.includes(finding)))
+      .filter(statuses[status])
+      .filter((each) => (!task || `=${each.task}` === task) && (!split || each.split === split))
+      .filter((each) => terms.every((term) => matches(each, term)))
+      .sort(orders[order]);
+    byId("listed").value = `${thousands(listed.length)} of ${thousands(report.episodes.length)} episodes`;
+    byId("no-match").hidden = listed.length > 0;
+    rows.style.height = `${listed.length * ROW_HEIGHT}px`;
+    rows.replaceChildren();
+    drawn.clear();
+    port.scrollTop = 0;
+    draw();
+    showAllTicked();
+  }
+
+  function row(episode, place) {
+    const link = element(
+      "a",
+      { href: `#episode=${episode.index}` },
+      thumbnail(episode),
+      box(
+        "about",
+        box("title", episode.instruction || episode.task || episode.key),
+        box("quiet", `#${episode.index} · ${episode.split} · ${thousands(episode.frames)} frames · ${episode.task}`),
+        chips(episode),
+      ),
+    );
+    const made = box(episode.used ? "row" : "row unused", element("label", {}, ticks.checkbox(episode)), link);
+    made.style.cssText = `top: ${place * ROW_HEIGHT}px; height: ${ROW_HEIGHT}px`;
+    return Object.assign(made, { role: "listitem", ariaPosInSet: place + 1, ariaSetSize: listed.length });
+  }
+
+  // Rows that stay in sight are left alone, and so keep the focus. The others go in order, for the Tab key.
+  function draw() {
+    const first = Math.max(0, Math.floor(port.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
+    const end = Math.min(listed.length, first + Math.ceil(port.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
+    for (const [place, made] of drawn) {
+      if (place < first || place >= end) drawn.delete(place), made.remove();
+    }
+    for (let place = end - 1; place >= first; place--) {
+      if (!drawn.has(place)) drawn.set(place, rows.insertBefore(row(listed[place], place), drawn.get(place + 1) ?? null));
+      drawn.get(place).ariaCurrent = listed[place] === current;
+    }
+  }
+
+  function select(episode) {
+    current = episode;
+    const top = listed.indexOf(episode) * ROW_HEIGHT;
+    if (top >= 0) port.scrollTop = Math.min(top, Math.max(port.scrollTop, top + ROW_HEIGHT - port.clientHeight));
+    draw();
+  }
+
+  function filter(values) {
+    form.reset();
+    for (const [name, value] of Object.entries(values)) form.elements[name].value = value;
+    current = null;
+    refresh();
+  }
+
+  function showAllTicked() {
+    byId("tick-all").checked = listed.length > 0 && listed.every((each) => ticks.has(each.key));
+  }
+
+  form.oninput = ({ target }) => (target.name ? refresh() : ticks.set(listed.map((each) => each.key), target.checked));
+  form.onsubmit = (event) => event.preventDefault();
+  port.onscroll = draw;
+  new ResizeObserver(draw).observe(port);
+  document.addEventListener("ticked", showAllTicked);
+  refresh();
+  return {
+    select,
+    filter,
+    current: () => current,
+    neighbour: (step) => listed[Math.max(0, Math.min(listed.length - 1, listed.indexOf(current) + step))],
+  };
+})();

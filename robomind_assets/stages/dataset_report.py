@@ -1,0 +1,115 @@
+"""Writing the page about a release. It only reads the warehouse, so it needs no lock and no right to write there."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.lake.release import Release
+from robomind_assets.media.clips import ClipReader
+from robomind_assets.records import ReleasedEpisode
+from robomind_assets.reports.dataset import recordings, sampling
+from robomind_assets.reports.dataset.folder import RECORDINGS, claim, default_folder, keep_only
+from robomind_assets.reports.dataset.page import write_page
+from robomind_assets.reports.dataset.recordings import Job
+from robomind_assets.settings import Settings
+from robomind_assets.stages import engine
+from robomind_assets.stages.progress import Progress
+from robomind_assets.stages.run import Run
+
+PICTURES_PER_TASK = 400
+
+
+@dataclass(frozen=True)
+class Reported:
+    """`recorded` counts the episodes that were read this time, `unreachable` those whose pictures could not all be."""
+
+    dataset: str
+    release: str
+    page: Path
+    url: str
+    episodes: int
+    with_findings: int
+    recorded: int
+    unreachable: int
+    full_rate: list[int]
+
+
+def report_latest(run: Run) -> Reported:
+    return write_report(run.settings, Release(run.settings.warehouse, run.db.dataset), progress=run.progress)
+
+
+def write_report(
+    settings: Settings,
+    release: Release,
+    out: str | os.PathLike[str] | None = None,
+    full_rate: Iterable[str | int] = (),
+    progress: Progress | None = None,
+) -> Reported:
+    """Write or refresh a report. `full_rate` names episodes, by key or index, to show with every frame."""
+    folder = _folder(release, out)
+    ranked = sampling.worst_first(release.rows())
+    asked = _named(release, ranked, full_rate)
+    reader = ClipReader(settings.dataset(release.dataset).storage_options, release.relinked)
+    with claim(folder):
+        made = {path.name: path.name for path in (folder / RECORDINGS).iterdir()}
+        plans = recordings.plan(release, ranked, {each.episode_key for each in asked}, made)
+        missing = list({each.name: each for each in plans if each.name not in made}.values())
+        # Always this machine's workers: the folder is on its disk.
+        workers, record = engine.LocalEngine(settings.workers), partial(_record, reader, folder / RECORDINGS)
+        with (progress or Progress()).task("Drawing episodes", len(missing)) as advance:
+            for jobs, names in engine.results(workers, record, _batches(recordings.jobs(release, missing))):
+                made |= {job.plan.name: name for job, name in zip(jobs, names, strict=True)}
+                advance(len(jobs))
+        used = [made[each.name] for each in plans]
+        page = write_page(release, ranked, used, folder)
+        keep_only(folder / RECORDINGS, set(used))
+    return Reported(
+        dataset=release.dataset,
+        release=release.name,
+        page=page,
+        url=page.as_uri() + (f"#episode={asked[0].episode_index}" if asked else ""),
+        episodes=len(ranked),
+        with_findings=sum(bool(each.findings) for each in ranked),
+        recorded=len(missing),
+        unreachable=sum(made[each.name] != each.name for each in plans),
+        full_rate=sorted(each.episode.episode_index for each in plans if each.detail == sampling.FULL),
+    )
+
+
+def _folder(release: Release, out: str | os.PathLike[str] | None) -> Path:
+    if out is None:
+        return default_folder(release.warehouse, release.dataset)
+    if storage.is_remote(location := storage.absolute(out)):
+        raise RobomindError(f"A report cannot be written to {location}. Name a folder on this machine, and copy it.")
+    return Path(location)
+
+
+def _named(release: Release, episodes: Sequence[ReleasedEpisode], wanted: Iterable[str | int]) -> list[ReleasedEpisode]:
+    known = {str(each.episode_index): each for each in episodes} | {each.episode_key: each for each in episodes}
+    try:
+        return [known[str(each)] for each in wanted]
+    except KeyError as error:
+        raise RobomindError(
+            f"{release.dataset} {release.name} has no episode {error}. Give an episode's index or its whole key, such "
+            f"as {episodes[0].episode_index} or {episodes[0].episode_key!r}."
+        ) from None
+
+
+def _batches(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    batch, pictures = [], 0
+    for job in jobs:
+        batch.append(job)
+        pictures += len(job.plan.stops) * max(1, len(job.clips))
+        if pictures >= PICTURES_PER_TASK:
+            yield batch
+            batch, pictures = [], 0
+    if batch:
+        yield batch
+
+
+def _record(reader: ClipReader, folder: Path, jobs: Sequence[Job]) -> list[str]:
+    return [recordings.record(job, reader, folder) for job in jobs]
