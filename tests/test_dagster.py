@@ -171,9 +171,9 @@ def test_the_sensors_and_the_schedule_follow_the_data(project):
         with dg.build_schedule_context(**given) as context:
             nightly = automation.nightly_build.evaluate_tick(context)
         assert [request.partition_key for request in nightly.run_requests] == [AGILEX, "h5_other"]
-        assert set(instance.get_dynamic_partitions(partitions.NAME)) == {AGILEX, "h5_other"}
         job = definitions.resolve_job_def("build_release")
         assert job.execute_in_process(instance=instance, partition_key=AGILEX).success
+        assert AGILEX in instance.get_dynamic_partitions(partitions.NAME)
     assert project.open().release == "v1"
 
 

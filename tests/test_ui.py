@@ -10,7 +10,6 @@ import time
 
 import pytest
 
-from tests.factories import AGILEX
 from tests.test_building import assert_holds
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -60,9 +59,8 @@ def test_a_release_is_materialized_from_the_browser(project, address):
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.goto(f"{address}/locations/robomind_assets.defs.location/jobs/build_release")
         page.get_by_role("button", name="Materialize all").click()
-        page.get_by_text("Select a partition").first.click()
-        page.get_by_text(AGILEX).first.click()
-        page.get_by_test_id("launch-button").click()
+        page.get_by_role("button", name="All", exact=True).click()
+        page.get_by_role("button", name="Launch 1 run").click()
         wait_until(lambda: list(project.warehouse.rglob("releases/tag/tag-v1")))
         page.goto(f"{address}/assets/frames")
         preview = page.locator("img[src^='data:image/jpeg']").first

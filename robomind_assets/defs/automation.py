@@ -27,7 +27,6 @@ build_release = dg.define_asset_job(
 def nightly_build(context: dg.ScheduleEvaluationContext, robomind: Robomind) -> Iterator[dg.RunRequest]:
     """Builds every dataset each night, in a run of its own."""
     names = sources.dataset_names(robomind.settings())
-    context.instance.add_dynamic_partitions(partitions.NAME, names)
     return (dg.RunRequest(run_key=name, partition_key=name) for name in names)
 
 

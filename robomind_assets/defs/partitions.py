@@ -1,6 +1,7 @@
-"""One partition per dataset. This holds our only use of Dagster beyond what it documents."""
+"""One partition per dataset. Our uses of Dagster beyond its stable, documented surface are here."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +28,9 @@ def dataset_asset(
     """`dg.asset` with one partition per dataset. Assets pass data through their tables, never through Dagster."""
 
     def decorate(function: Callable[..., Any]) -> dg.AssetsDefinition:
-        specs = [dg.AssetCheckSpec(name, asset=function.__name__) for name in checks]
+        # Unpartitioned, a check would show whichever dataset was built last.
+        with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+            specs = [dg.AssetCheckSpec(name, asset=function.__name__, partitions_def=datasets) for name in checks]
         return dg.asset(
             deps=deps, check_specs=specs, partitions_def=datasets, group_name=group, kinds={kind}, **options
         )(function)

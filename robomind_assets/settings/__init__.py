@@ -76,6 +76,8 @@ def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Sett
     given = {key: value for key, value in given.items() if value}
     given |= {key: value for key, value in arguments.items() if value is not None}
     given |= {key: storage.absolute(given[key] or ".") for key in ("data", "warehouse") if key in given}
+    if "ray_address" in given:
+        given.setdefault("engine", "ray")
     file = find_file(config, given.get("data"))
     written = _read(file) if file else Settings()
     folder = file.parent if file else Path()

@@ -46,7 +46,7 @@ def labeller(settings: DatasetSettings) -> Callable[[RawFile], Labels]:
 def read(raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettings) -> Iterator[Episode]:
     _refuse_if_changed(raw, settings)
     try:
-        with open_file(raw.path, settings.storage_options) as file:
+        with open_file(raw.path, settings.storage_options, whole=True) as file:
             with reading():
                 signals = {each.name: aligned(file.h5[each.name][()], frame_count) for each in layout.signals}
                 arrays = {each.name: file.h5[each.name.removeprefix(FULL_RATE)][()] for each in layout.arrays}

@@ -1,6 +1,5 @@
 """Opening an HDF5 file so that whatever goes wrong with it becomes the rejection of one episode."""
 
-import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,8 +8,8 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets import storage
-from robomind_assets.errors import BadEpisode, UnreadableEpisode
+from robomind_assets import storage, transfers
+from robomind_assets.errors import BadEpisode, RobomindError, UnreadableEpisode
 
 MAX_LINKS = 10_000
 # h5py raises these for a damaged structure, depending on where it meets it.
@@ -54,13 +53,12 @@ class File:
 
 
 @contextmanager
-def open_file(path: str, options: storage.Options) -> Iterator[File]:
+def open_file(path: str, options: storage.Options, whole: bool = False) -> Iterator[File]:
     with ExitStack() as stack:
         with reading():
-            raw = stack.enter_context(storage.open_file(path, options))
+            raw = stack.enter_context(transfers.open_source(path, options, whole))
             _refuse_placeholders(raw)
-            source = io.BufferedReader(raw, 2**16) if storage.is_remote(path) else path
-            h5 = stack.enter_context(h5py.File(source, "r", locking=False))
+            h5 = stack.enter_context(h5py.File(raw if storage.is_remote(path) else path, "r", locking=False))
         yield File(h5, raw)
 
 
@@ -70,6 +68,8 @@ def reading() -> Iterator[None]:
     try:
         yield
     except HDF5_ERRORS as error:
+        if "NETWORK_CONNECTION" in str(error):  # An outage must not publish a release without the episodes.
+            raise RobomindError(f"S3 stopped answering: {error}. Build again; committed steps are kept.") from error
         if getattr(error, "errno", None) or "AWS Error" in str(error) or isinstance(error, FileNotFoundError):
             raise UnreadableEpisode(
                 f"The file cannot be read: {error}. Restore it, or check its permissions."

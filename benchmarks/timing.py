@@ -1,0 +1,54 @@
+"""What the benchmark scripts share: a warm page cache, timed commands and a table."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+ROBOMIND = (sys.executable, "-m", "robomind_assets")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+    output: str
+
+
+def warm(folder: Path) -> None:
+    buffer = bytearray(2**24)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def run(*command: object, **environment: object) -> Cost:
+    """Run a command to its end. The peak is that of its largest process."""
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    started = time.perf_counter()
+    process = subprocess.Popen(
+        [str(word) for word in command], env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    output = process.stdout.read() if process.stdout else ""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{output}")
+    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1000, output)
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{statistics.median(values):.1f} ({min(values):.1f}-{max(values):.1f})"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
