@@ -14,21 +14,36 @@ if TYPE_CHECKING:
     from robomind_assets.defs.building import build
     from robomind_assets.training.dataset import Dataset, open
     from robomind_assets.training.encoded import decode
+    from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
+    from robomind_assets.training.lerobot.meta import Meta as LeRobotMeta
     from robomind_assets.training.mixture import Mixture as mix
     from robomind_assets.training.normalizer import Normalizer
 
-__all__ = ["Dataset", "Normalizer", "RobomindError", "build", "decode", "definitions", "mix", "open"]
+__all__ = [
+    "Dataset",
+    "LeRobotMeta",
+    "Normalizer",
+    "RobomindError",
+    "build",
+    "decode",
+    "definitions",
+    "lerobot",
+    "mix",
+    "open",
+]
 
 _LAZY = {
     "Dataset": "training.dataset:Dataset",
+    "LeRobotMeta": "training.lerobot.meta:Meta",
     "Normalizer": "training.normalizer:Normalizer",
     "build": "defs.building:build",
     "decode": "training.encoded:decode",
     "definitions": "defs:definitions",
+    "lerobot": "training.lerobot.facade:LeRobotFrames",
     "mix": "training.mixture:Mixture",
     "open": "training.dataset:open",
 }
-_NEED_TORCH = {"decode", "mix"}
+_NEED_TORCH = {"decode", "lerobot", "mix"}
 
 
 def __getattr__(name: str) -> Any:

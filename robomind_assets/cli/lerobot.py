@@ -1,1 +1,118 @@
-"""`robomind lerobot`."""
+"""`robomind train` and `robomind export`."""
+
+from typing import Annotated, Any, TypeAlias
+
+import typer
+from typer.core import TyperCommand
+
+from robomind_assets.cli.app import (
+    Config,
+    Dataset,
+    Json,
+    ReleaseName,
+    Warehouse,
+    Workers,
+    app,
+    count,
+    load_settings,
+    say,
+    say_json,
+)
+from robomind_assets.errors import RobomindError
+from robomind_assets.imports import quick_imports, require
+
+Cameras: TypeAlias = Annotated[
+    list[str] | None, typer.Option("--camera", metavar="NAME", help="Repeat for several. Default: the usual ones.")
+]
+Depth: TypeAlias = Annotated[bool, typer.Option("--depth", help="Add the cameras' depth.")]
+Signals: TypeAlias = Annotated[
+    list[str] | None, typer.Option("--signal", metavar="NAME", help="A source signal to add. * stands for anything.")
+]
+ImageSize: TypeAlias = Annotated[str | None, typer.Option(metavar="HxW", help="Default: each camera's usual size.")]
+
+
+class _PassingOn(TyperCommand):
+    """Keeps what follows `--` apart, so that it is never taken for the dataset's name."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["passed_on"] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+
+@app.command(cls=_PassingOn)
+def train(
+    context: typer.Context,
+    dataset: Dataset = None,
+    warehouse: Warehouse = None,
+    release: ReleaseName = None,
+    cameras: Cameras = None,
+    depth: Depth = False,
+    signals: Signals = None,
+    image_size: ImageSize = None,
+    config: Config = None,
+) -> None:
+    """Run LeRobot's trainer on a release's train episodes. Arguments after -- go to lerobot-train."""
+    from robomind_assets.lake import places
+    from robomind_assets.lake.release import Release
+    from robomind_assets.training.lerobot import trainer
+    from robomind_assets.training.lerobot.view import View
+
+    settings, arguments = load_settings(config, warehouse=warehouse), context.meta["passed_on"]
+    if origin := trainer.resumed_origin(arguments):
+        other = dataset not in (None, origin["dataset"]) or release not in (None, origin["release"])
+        if other or cameras or depth or signals or image_size:
+            raise RobomindError(
+                f"This run resumes on {origin['dataset']} {origin['release']}, as it began. Leave out the options "
+                "that choose data, or start a new run from its weights with --policy.path."
+            )
+        origin["warehouse"] = settings.warehouse if warehouse else origin["warehouse"]
+        view = View.reopen(origin, settings.dataset(origin["dataset"]).storage_options)
+    else:
+        name = dataset or places.only_dataset(settings.warehouse)
+        source, options = Release(settings.warehouse, name, release), settings.dataset(name).storage_options
+        view = View(source, options, "train", cameras, depth, signals or (), image_size)
+    require("torch", "lerobot")
+    say(f"Training on {view.release.dataset} {view.release.name}: {count(len(view.positions), 'episode')}", err=True)
+    trainer.train(view, arguments)
+
+
+@app.command()
+def export(
+    dataset: Dataset = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Default: lerobot_export/DATASET in the warehouse.")
+    ] = None,
+    warehouse: Warehouse = None,
+    release: ReleaseName = None,
+    images: Annotated[bool, typer.Option("--images/--video", help="Lossless images, or video.")] = False,
+    codec: Annotated[str, typer.Option(metavar="NAME", help="av1 or h264.")] = "av1",
+    crf: Annotated[int, typer.Option(metavar="N", help="Video quality, from 1 (best) to 51. Default: 30.")] = 30,
+    cameras: Cameras = None,
+    depth: Depth = False,
+    signals: Signals = None,
+    image_size: ImageSize = None,
+    workers: Workers = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Write a release as a standard LeRobot v3 dataset."""
+    settings = load_settings(config, warehouse=warehouse, workers=workers)
+    with quick_imports():
+        from robomind_assets.cli.progress import Bars
+        from robomind_assets.defs.building import materialize
+        from robomind_assets.lake import places
+        from robomind_assets.lake.release import Release
+
+    # Opened first, so that a mistyped name leaves nothing behind in the warehouse.
+    source = Release(settings.warehouse, dataset or places.only_dataset(settings.warehouse), release)
+    options = {"to": to, "release": source.name, "images": images, "codec": codec, "crf": crf}
+    options |= {"cameras": cameras, "depth": depth, "signals": signals or [], "image_size": image_size}
+    asset = "lerobot_export"
+    exported = materialize(settings, source.dataset, [asset], Bars(source.dataset), {asset: options})[asset]
+    if json:
+        say_json(exported)
+        return
+    outcome = "exported to" if exported.new else "already in"
+    size = f"{count(exported.episodes, 'episode')}, {count(exported.frames, 'frame')}"
+    say(f"{exported.dataset} {exported.release}: {outcome} {exported.path} ({size})")

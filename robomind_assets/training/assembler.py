@@ -2,34 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 
 from robomind_assets.layout import Array
 from robomind_assets.training.anchors import Located
-from robomind_assets.training.encoded import EncodedPictures
 from robomind_assets.training.normalizer import Normalizer
 from robomind_assets.training.shared_memory import Loans
-
-
-class Allocate(Protocol):
-    def __call__(self, shape: tuple[int, ...], dtype: Any) -> Array: ...
-
-
-@dataclass(frozen=True)
-class Pixels:
-    """Decoded pictures as (..., height, width, channels), which the assembler turns channels-first."""
-
-    values: Array
-
-
-class FrameStore(Protocol):
-    """Frames addressed by row number."""
-
-    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> dict[str, Array | Pixels | EncodedPictures]:
-        """Each column at its rows, which may repeat, as a new array whose leading axes are those of the rows."""
+from robomind_assets.training.store import Allocate, FrameStore, Pixels
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`rm.open`: one release of one dataset."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from robomind_assets.layout import Array
 from robomind_assets.training.normalizer import Normalizer
 
 if TYPE_CHECKING:
+    from robomind_assets.training.lerobot.facade import LeRobotFrames
     from robomind_assets.training.windows import Windows
 
 INTERNAL_COLUMNS = ["layout", "first_row_id", "digest"]
@@ -84,6 +86,23 @@ class Dataset:
         from robomind_assets.training.windows import Windows
 
         return Windows(self, split, **options)
+
+    def lerobot(self, split: str | None = "train", **options: Any) -> "LeRobotFrames":
+        """A torch dataset with `LeRobotDataset`'s items and options. It does not need LeRobot. See docs/lerobot.md."""
+        require("torch", "torch")
+        from robomind_assets.training.lerobot.facade import LeRobotFrames
+        from robomind_assets.training.lerobot.view import CHOICES, View
+
+        choices = {name: options.pop(name) for name in CHOICES if name in options}
+        return LeRobotFrames(View(self.source, self.storage_options, split, **choices), **options)
+
+    def lerobot_root(self, split: str | None = "train", **choices: Any) -> Path:
+        """A folder that LeRobot's own `LeRobotDataset(name, root=...)` opens as this release. It holds no frames."""
+        require("torch", "lerobot")
+        from robomind_assets.training.lerobot.backend import root_of
+        from robomind_assets.training.lerobot.view import View
+
+        return root_of(View(self.source, self.storage_options, split, **choices))
 
 
 def open(

@@ -1,0 +1,69 @@
+"""Encoding true-colour pictures as MP4, by default at LeRobot's own settings."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from robomind_assets.errors import RobomindError, unknown
+from robomind_assets.layout import Array
+
+PIXEL_FORMAT = "yuv420p"
+SMALLEST_SIDE = 32
+BT601, LIMITED_RANGE = 6, 1
+# One thread each, since workers fill the cores. It also makes the bytes the same on any number of them.
+ENCODERS = {
+    "av1": ("libsvtav1", {"preset": "12", "svtav1-params": "fast-decode=0:lp=1"}),
+    "h264": ("libx264", {"threads": "1"}),
+}
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A key frame every `keyframe_interval` frames keeps shuffled reads cheap. A lower `crf` is a better picture."""
+
+    codec: str = "av1"
+    crf: int = 30
+    keyframe_interval: int = 2
+
+    def __post_init__(self) -> None:
+        if self.codec not in ENCODERS:
+            raise unknown("codec", self.codec, ENCODERS)
+        if not 1 <= self.crf <= 51:
+            raise RobomindError(f"crf is {self.crf}. Give a number from 1 (best) to 51.")
+
+    def describe(self, size: tuple[int, int], fps: float) -> dict[str, Any]:
+        """The `info` of a LeRobot video feature. Raises if pictures of this size cannot be encoded."""
+        if any(side % 2 or side < SMALLEST_SIDE for side in size):
+            raise RobomindError(
+                f"Video needs even sides of {SMALLEST_SIDE} pixels or more, and these pictures are "
+                f"{size[0]}x{size[1]}. Choose an image size, or export images."
+            )
+        video = {"height": size[0], "width": size[1], "codec": self.codec, "pix_fmt": PIXEL_FORMAT, "fps": fps}
+        video |= {"channels": 3, "g": self.keyframe_interval, "crf": self.crf}
+        return {f"video.{name}": value for name, value in video.items()} | {"has_audio": False, "is_depth_map": False}
+
+    def write(self, path: Path, episodes: Iterable[Iterable[Array]], size: tuple[int, int], fps: float) -> None:
+        """Encode episodes of (height, width, 3) RGB pictures end to end, as they come."""
+        import av
+        from av.video.frame import PictureType
+
+        os.environ.setdefault("SVT_LOG", "1")  # Else it prints twenty lines a file.
+        encoder, options = ENCODERS[self.codec]
+        with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
+            stream: Any = container.add_stream(
+                encoder,
+                Fraction(fps).limit_denominator(1001),
+                options | {"g": str(self.keyframe_interval), "crf": str(self.crf)},
+            )
+            (stream.height, stream.width), stream.pix_fmt = size, PIXEL_FORMAT
+            stream.codec_context.colorspace, stream.codec_context.color_range = BT601, LIMITED_RANGE
+            for episode in episodes:
+                for number, picture in enumerate(episode):
+                    frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24")
+                    if number == 0:
+                        frame.pict_type = PictureType.I
+                    container.mux(stream.encode(frame))
+            container.mux(stream.encode())

@@ -1,0 +1,167 @@
+"""Writing a release as a standard LeRobot v3 dataset. The folder appears whole or not at all."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.lake.release import Release
+from robomind_assets.layout import digest
+from robomind_assets.media.video_encoding import Encoding
+from robomind_assets.stages import engine
+from robomind_assets.stages.lerobot_export_files import Export, File, write_file
+from robomind_assets.stages.run import Run
+from robomind_assets.training.lerobot.meta import Feature, Meta, is_depth, is_picture, write_json
+from robomind_assets.training.lerobot.statistics import train_statistics
+from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
+
+METHOD = "lerobot v3@1"
+# LeRobot finds a frame by a float32 time to within 1e-4 s, which late in a long file it no longer can.
+FILE_SECONDS = 240
+IMAGE_FILE_FRAMES = 256
+LEAST_FILES = 16
+
+
+@dataclass(frozen=True)
+class Exported:
+    dataset: str
+    release: str
+    path: str
+    new: bool
+    episodes: int
+    frames: int
+    size_bytes: int
+    version: str
+
+
+def export_lerobot(
+    run: Run, encoding: Encoding | None, to: str | None = None, release: str | None = None, **view: Any
+) -> Exported:
+    """Without an `encoding`, pictures are written as images. Other options are those of `View`; both splits go."""
+    source = View(Release(run.settings.warehouse, run.db.dataset, release), run.dataset.storage_options, None, **view)
+    location = storage.absolute(to or f"{run.settings.warehouse}/lerobot_export/{run.db.dataset}")
+    if storage.is_remote(location):
+        raise RobomindError(f"An export is written to a local folder, and {location} is none. Name one with --to.")
+    folder = Path(location).resolve()
+    features = {key: _as_written(feature, encoding, source.fps) for key, feature in source.meta.features.items()}
+    origin = source.origin | {"encoding": encoding and asdict(encoding)}
+    del origin["warehouse"]  # Exports get shared, and its path is nobody else's business.
+    version = digest(METHOD, origin)
+    try:
+        with _sole_writer(folder):
+            record = _record_of_ours(folder)
+            new = (record.get("version"), record.get("files")) != (version, _files(folder))
+            if new:
+                with _replacing(folder) as staging:
+                    _write(run, Export(source, features, encoding, staging))
+                    write_json(staging / "meta" / ORIGIN_FILE, origin | {"version": version, "files": _files(staging)})
+            size = sum(_files(folder).values())
+    except OSError as error:
+        raise RobomindError(f"{folder} cannot be written: {error}. Check its free space and permissions.") from None
+    meta = source.meta
+    return Exported(
+        run.db.dataset, source.release.name, str(folder), new, meta.total_episodes, meta.total_frames, size, version
+    )
+
+
+def _as_written(feature: Feature, encoding: Encoding | None, fps: float) -> Feature:
+    """Depth is always written as images, since video would quantise it."""
+    if not is_picture(feature):
+        return feature
+    if encoding is None or is_depth(feature):
+        return feature | {"dtype": "image"}
+    return feature | {"dtype": "video", "info": encoding.describe(feature["shape"][:2], fps)}
+
+
+def _write(run: Run, export: Export) -> None:
+    view = export.view
+    view.prepare()
+    meta = replace(view.meta, features=export.features, stats=train_statistics(view))
+    videos = [key for key, feature in meta.features.items() if feature["dtype"] == "video"]
+    runs = list(_runs(meta))
+    files = [File(key, number, episodes) for key in (*videos, None) for number, episodes in enumerate(runs)]
+    rows: list[dict[str, Any]] = [{} for _ in range(meta.total_episodes)]
+    with run.progress.task("Exporting", meta.total_episodes * (len(videos) + 1)) as advance:
+        for file, described in engine.results(run.engine, partial(write_file, export), files):
+            for episode, columns in zip(file.episodes, described, strict=True):
+                rows[episode] |= columns
+            advance(len(file.episodes))
+    meta.write(export.folder, view.episode_columns() | {key: [row[key] for row in rows] for key in sorted(rows[0])})
+
+
+def _runs(meta: Meta) -> Iterator[range]:
+    """The episodes of each file: enough files to keep workers busy, and none that grows with the dataset."""
+    has_images = any(feature["dtype"] == "image" for feature in meta.features.values())
+    frames = min(IMAGE_FILE_FRAMES if has_images else FILE_SECONDS * meta.fps, meta.total_frames / LEAST_FILES)
+    first = 0
+    while first < meta.total_episodes:
+        stop = max(first + 1, int(np.searchsorted(meta.starts, meta.starts[first] + frames, side="right")) - 1)
+        yield range(first, stop)
+        first = stop
+
+
+def _files(folder: Path) -> dict[str, int]:
+    """The size of everything in a folder but our record of it."""
+    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names if name != ORIGIN_FILE)
+    return {path.relative_to(folder).as_posix(): path.lstat().st_size for path in sorted(found)}
+
+
+def _record_of_ours(folder: Path) -> dict[str, Any]:
+    """What we wrote there last. Raises unless the folder holds nothing else, and so is ours to replace."""
+    try:
+        record: dict[str, Any] = json.loads((folder / "meta" / ORIGIN_FILE).read_bytes())
+    except (OSError, ValueError):
+        record = {}
+    foreign = [folder.name] if folder.is_file() else sorted(_files(folder).keys() - record.get("files", {}).keys())
+    if foreign:
+        raise RobomindError(
+            f"{folder} holds {foreign[0]}, which no export wrote, so it is left alone. Export to a new folder."
+        )
+    return record
+
+
+@contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder.with_name(f".{folder.name}.robomind-lock"), blocking=False):
+            yield
+    except Timeout:
+        raise RobomindError(f"Another export is writing {folder}. Wait for it, or export to another folder.") from None
+
+
+@contextmanager
+def _replacing(folder: Path) -> Iterator[Path]:
+    """A hidden folder that takes the place of `folder` once filled. What a killed export left there is cleared."""
+    scratch = folder.with_name(f".{folder.name}.robomind-partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    (scratch / "new").mkdir(parents=True)
+    try:
+        yield scratch / "new"
+        for path in (scratch / "new").rglob("*"):
+            _sync(path)
+        if folder.exists():
+            _record_of_ours(folder)  # Again, since an export can take hours.
+            folder.rename(scratch / "old")
+        (scratch / "new").rename(folder)
+        _sync(folder.parent)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

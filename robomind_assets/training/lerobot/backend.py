@@ -1,0 +1,101 @@
+"""The `paimon` storage format of LeRobot. Importing this module registers it.
+
+A root of this format holds only `meta/`, which names the release that the frames are read from.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from robomind_assets import storage
+from robomind_assets.errors import RobomindError
+from robomind_assets.lake import cache
+from robomind_assets.layout import digest
+from robomind_assets.training.lerobot.facade import LeRobotFrames
+from robomind_assets.training.lerobot.meta import write_json
+from robomind_assets.training.lerobot.statistics import train_statistics
+from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
+
+try:
+    from lerobot.datasets.dataset_reader import BaseDatasetReader
+    from lerobot.datasets.storage import register_dataset_reader
+    from lerobot.datasets.utils import resolve_episode_indices
+except ImportError as error:
+    raise RobomindError(
+        f"LeRobotDataset cannot be imported ({error}). On Python 3.12 or later, in the project's folder, run: "
+        "pip install '.[lerobot]' && pip install 'lerobot[dataset,accelerate-dep]>=0.7.1,<0.8'"
+    ) from error
+
+STORAGE_FORMAT = "paimon"
+
+
+class PaimonReader(BaseDatasetReader):  # type: ignore[misc]
+    """Unpickling one imports this module, so spawned workers need nothing done for them."""
+
+    def __init__(
+        self,
+        meta: Any,
+        root: object,
+        episodes: list[int] | None,
+        revision: object,
+        token: object,
+        video_decoder_cache_size: object = None,
+        storage_options: storage.Options = None,
+        **options: Any,
+    ) -> None:
+        view = View.reopen(json.loads((meta.root / "meta" / ORIGIN_FILE).read_bytes()), storage_options)
+        self.episodes = resolve_episode_indices(episodes, meta.total_episodes)
+        self._frames = LeRobotFrames(view, episodes=self.episodes, **options)
+
+    @property
+    def num_frames(self) -> int:
+        return self._frames.num_frames
+
+    @property
+    def num_episodes(self) -> int:
+        return self._frames.num_episodes
+
+    @property
+    def absolute_to_relative_idx(self) -> Mapping[int, int] | None:
+        return self._frames.absolute_to_relative_idx
+
+    def get_item(self, idx: int) -> Any:
+        return self._frames[idx]
+
+    def get_items(self, indices: list[int]) -> list[Any]:
+        return self._frames.__getitems__(indices)
+
+    def set_image_transforms(self, image_transforms: Callable[[Any], Any] | None) -> None:
+        super().set_image_transforms(image_transforms)
+        self._frames.image_transforms = image_transforms
+
+    def clear_image_transforms(self) -> None:
+        self.set_image_transforms(None)
+
+
+def localize_root(repo_id: str | None, root: str | Path, *arguments: object, **options: object) -> Path:
+    """LeRobot offers every object-store root to every format."""
+    raise FileNotFoundError("a release is opened through the local folder that `lerobot_root()` returns")
+
+
+def root_of(view: View) -> Path:
+    """The root for a view, kept in the cache. Processes that write it at once write the same."""
+    root = cache.folder("releases", digest(STORAGE_FORMAT, view.origin))
+    os.utime(root)
+    if not (root / "meta").exists():
+        with tempfile.TemporaryDirectory(dir=root) as scratch:
+            meta = replace(view.meta, stats=train_statistics(view))
+            meta.write(Path(scratch), view.episode_columns(), STORAGE_FORMAT)
+            write_json(Path(scratch, "meta", ORIGIN_FILE), view.origin)
+            with suppress(OSError):
+                Path(scratch, "meta").rename(root / "meta")
+    return root
+
+
+DATASET_READER = PaimonReader
+register_dataset_reader(STORAGE_FORMAT, __name__)

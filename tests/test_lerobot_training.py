@@ -1,0 +1,69 @@
+"""`robomind train`, with LeRobot's real trainer."""
+
+import json
+
+import numpy as np
+import pytest
+
+from robomind_assets import RobomindError
+from robomind_assets.training.lerobot.trainer import default_arguments
+from tests import oracle
+from tests.factories import robomind
+from tests.lerobot_checks import curated
+
+TINY_ACT = {
+    "policy.device": "cpu",
+    "policy.pretrained_backbone_weights": "null",
+    "policy.chunk_size": 4,
+    "policy.n_action_steps": 4,
+    "policy.dim_model": 16,
+    "policy.dim_feedforward": 16,
+    "policy.n_heads": 2,
+    "policy.n_encoder_layers": 1,
+    "policy.n_vae_encoder_layers": 1,
+    "batch_size": 2,
+    "steps": 2,
+    "num_workers": 1,
+}
+
+
+def test_act_trains_with_workers_and_resumes_on_the_same_release(tmp_path):
+    pytest.importorskip("accelerate")
+    pytest.importorskip("datasets")
+    load_file = pytest.importorskip("safetensors.numpy").load_file
+    project, episodes = curated(tmp_path)
+    arguments = [f"--{name}={value}" for name, value in TINY_ACT.items()]
+    done = robomind("train", "--warehouse", project.warehouse, "--", *arguments, "--output_dir", tmp_path / "run")
+    assert "dataset.num_frames=17 " in done.stderr
+    model = tmp_path / "run/checkpoints/last/pretrained_model"
+    assert load_file(model / "model.safetensors")["model.action_head.bias"].shape == (14,)
+    normaliser = load_file(next(model.glob("policy_preprocessor*normalizer*.safetensors")))
+    train = np.concatenate([oracle.action(path)[kept] for path, kept, _ in episodes[:3]])
+    np.testing.assert_allclose(normaliser["action.std"], train.std(axis=0), rtol=1e-5)
+    config = json.loads((model / "train_config.json").read_text())
+    assert (config["policy"]["push_to_hub"], config["trackio"]["enable"]) == (False, False)
+    origin = json.loads((model / "robomind_release.json").read_text())
+    assert (origin["dataset"], origin["release"]) == (project.dataset, "v1")
+
+    project.add("later")
+    project.build()
+    resume = ["--resume=true", f"--config_path={model / 'train_config.json'}", "--steps=3", "--num_workers=0"]
+    assert "resumes on h5_agilex_3rgb v1" in robomind("train", "--release", "v2", "--", *resume, check=False).stderr
+    done = robomind("train", "--", *resume, env={"ROBOMIND_CACHE": str(tmp_path / "another cache")})
+    assert "dataset.num_frames=17 " in done.stderr
+    assert model.resolve().parent.name == "000003"
+    assert json.loads((model / "robomind_release.json").read_text()) == origin
+
+
+def test_nothing_is_uploaded_unless_asked():
+    def defaults(*arguments):
+        return dict(each[2:].split("=") for each in default_arguments(arguments))
+
+    private = {"policy.push_to_hub": "false", "trackio.enable": "false", "trackio.push_to_hub": "false"}
+    assert defaults() == private | {"policy.type": "act"}
+    assert defaults("--policy.path", "some/model", "--policy.repo_id=me/model") == private
+    assert "policy.push_to_hub" not in defaults("--policy.push_to_hub", "true")
+    assert defaults("--policy.type=act", "--trackio.enable=true").keys() == private.keys() - {"trackio.enable"}
+    assert defaults("--reward_model.type=sarm", "--trackio.space_id=me/runs") == {"reward_model.push_to_hub": "false"}
+    with pytest.raises(RobomindError, match=r"Leave out --dataset\.root"):
+        defaults("--dataset.root", "elsewhere")
