@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,6 +18,8 @@ Array: TypeAlias = NDArray[Any]
 
 ACTION = "action"
 STATE = "observation.state"
+# The signal that holds each frame's task, in an episode whose task changes.
+TASK = "task"
 
 # The channel order of the arrays that the recorder held, and then wrote as they were or passed to `cv2.imencode`.
 # OpenCV takes every array for BGR, so "rgb" JPEGs look swapped in any viewer. "standard" pictures look right.
@@ -48,8 +51,20 @@ class Signal(Frozen):
         return int(np.prod(self.shape, dtype=np.int64))
 
 
+class Quantisation(Frozen):
+    """How the 12-bit codes of a depth video span `near` to `far` metres. The defaults are LeRobot's."""
+
+    near: float = 0.01
+    far: float = 10.0
+    shift: float = 3.5
+    log: bool = True
+
+
 class Camera(Frozen):
-    """A stream of pictures. `key` is its name in samples, `source` its name in the source."""
+    """A stream of pictures. `key` is its name in samples, `source` its name in the source.
+
+    With an `encoding` of "video" each payload is a packet, which decodes only through its clip.
+    """
 
     key: str
     source: str
@@ -59,10 +74,16 @@ class Camera(Frozen):
     encoding: str
     colour_order: ColourOrder = "standard"
     linkable: bool = False
+    quantisation: Quantisation | None = None
+    millimetres_per_unit: int = 1
 
     @property
     def name(self) -> str:
-        return self.key.rpartition(".")[2]
+        return re.sub(r"^observation\.([^.]+\.)?", "", self.key)
+
+    @property
+    def is_video(self) -> bool:
+        return self.encoding == "video"
 
     @property
     def size(self) -> tuple[int, int]:
@@ -135,6 +156,7 @@ class Layout(Frozen):
     """An episode's streams. Most episodes of a dataset share one layout.
 
     `signals` have one sample per frame. `arrays` have a length of their own and belong to the whole episode.
+    `contract` is what the source declares of its rate and features, in words, for later sources to be held to.
     """
 
     robot: str
@@ -145,6 +167,7 @@ class Layout(Frozen):
     clock: Clock | None = None
     alignment: str | None = None
     skipped: tuple[str, ...] = ()
+    contract: tuple[tuple[str, str], ...] = ()
 
     @staticmethod
     @lru_cache(maxsize=1024)
@@ -181,10 +204,14 @@ class Payload(NamedTuple):
 
 @dataclass(frozen=True)
 class PictureStream:
-    """One camera's payloads, a frame each, read as they are consumed. None is a frame without a picture."""
+    """One camera's payloads, a frame each, read as they are consumed. None is a frame without a picture.
+
+    Video also has a `track`, which says how its packets decode.
+    """
 
     file: str
     payloads: Iterable[Payload | None]
+    track: bytes = b""
 
 
 @dataclass(frozen=True)

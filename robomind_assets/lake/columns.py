@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from robomind_assets.layout import ACTION, STATE, Array, Camera, Layout, Signal
 
-Role: TypeAlias = Literal["signal", "episode array", "picture", "link", "crc32"]
+Role: TypeAlias = Literal["signal", "episode array", "picture", "link", "crc32", "track"]
 Size: TypeAlias = tuple[int, int]
 
 CANONICAL = {STATE: "observation_state", ACTION: "action"}
@@ -30,7 +30,14 @@ BASE_SCHEMA = pa.schema(
 )
 # Paimon has neither unsigned nor half-precision types. uint64 wraps around, and back when it is read.
 STORED_AS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "uint64": "int64", "float16": "float32"}
-NAME_PATTERNS = {"signal": "{}", "episode array": "episode_{}", "picture": "{}", "link": "{}_link", "crc32": "{}_crc32"}
+NAME_PATTERNS = {
+    "signal": "{}",
+    "episode array": "episode_{}",
+    "picture": "{}",
+    "link": "{}_link",
+    "crc32": "{}_crc32",
+    "track": "{}_track",
+}
 
 
 class Column(NamedTuple):
@@ -72,12 +79,18 @@ def checksum(camera: Camera, rendition: Size | None = None) -> Column:
     return Column("crc32", picture(camera, rendition).stream, pa.int64())
 
 
+def track(camera: Camera) -> Column:
+    """How a video's packets decode, held by the episode's first row."""
+    return Column("track", camera.key, pa.binary())
+
+
 def of_layout(layout: Layout, linked: bool, vectors: bool) -> list[Column]:
     return [
         *(signal(each, vectors) for each in layout.signals),
         *map(episode_array, layout.arrays),
         *(link(camera) if linked and camera.linkable else picture(camera) for camera in layout.cameras),
         *map(checksum, layout.cameras),
+        *(track(camera) for camera in layout.cameras if camera.is_video),
     ]
 
 

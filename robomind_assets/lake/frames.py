@@ -200,6 +200,6 @@ class Group(Generic[E]):
             (checksums,) = self.read(episode, [checksum])
             location, spans = file.file_path, self._spans[file.file_name][self.rows(episode)]
         spans = np.column_stack([spans, checksums.fill_null(0).to_numpy()])
-        return Clip(
-            episode.episode_key, camera.rendition(rendition) if rendition else camera, location, spans, file is None
-        )
+        camera = camera.rendition(rendition) if rendition else camera
+        track = self.read(episode, [names[columns.track(camera)]])[0][0].as_py() if camera.is_video else None
+        return Clip(episode.episode_key, camera, location, spans, file is None, track or b"")

@@ -18,7 +18,7 @@ from robomind_assets import storage
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.lake import FORMAT_VERSION, cache, places
 from robomind_assets.lake.columns import Size, size_name
-from robomind_assets.layout import Array, Camera, Layout, Signal, digest
+from robomind_assets.layout import TASK, Array, Camera, Layout, Signal, digest
 from robomind_assets.media.clips import Clip
 from robomind_assets.records import RawFile, Record, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
 
@@ -110,11 +110,34 @@ class Release:
 
         return self._column(("signal", signal.name, signal.dtype, signal.shape), signal.dtype, signal.shape, read)
 
+    @cached_property
+    def tasks(self) -> tuple[Array, Array]:
+        """The rows at which a task begins, and each one's text. Most episodes have one: their instruction."""
+
+        def changing(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
+            signal = episode.streams.signal(TASK)
+            texts = group.signals(episode, [signal])[TASK] if signal and signal.dtype == "str" else None
+            # An instruction that curation has replaced holds for the whole episode.
+            return texts if texts is not None and texts[0] == (episode.instruction or "") else None
+
+        def read() -> pa.Table:
+            labels = zip(*self.episodes.select(["instruction", "task"]).to_pydict().values(), strict=True)
+            begins = dict(zip(self.starts.tolist(), (own or task for own, task in labels), strict=False))
+            if any(layout.signal(TASK) for layout in self.layouts[0]):
+                for position, texts in self._each_episode(changing):
+                    changes = [0, *np.flatnonzero(texts[1:] != texts[:-1]) + 1]
+                    begins |= {int(self.starts[position] + frame): str(texts[frame]) for frame in changes}
+            return pa.table({"row": list(begins), "task": list(begins.values())}).sort_by("row")
+
+        table = self._table("tasks", read)
+        # Arrow hands equal strings over as one object, so this grows with the episodes by a pointer each.
+        return table["row"].to_numpy(), table["task"].to_numpy()
+
     def clip(self, position: int, key: str, rendition: Size | None = None) -> Clip:
         """One camera of one episode, which must have it."""
-        spans, files = self.pictures(key, rendition)
+        spans, located = self.pictures(key, rendition)
         camera: Any = self.layout(position).camera(key)
-        episode_key, file = self.episodes["episode_key"][position].as_py(), files[position].as_py()
+        episode_key, file = self.episodes["episode_key"][position].as_py(), located["file"][position].as_py()
         # A file of the warehouse is cached by its path inside it, so that the warehouse can move.
         linked = file.startswith("/") or storage.is_remote(file)
         return Clip(
@@ -123,6 +146,7 @@ class Release:
             file if linked else f"{self.warehouse}/{file}",
             spans[self.starts[position] : self.starts[position + 1]],
             linked,
+            located["track"][position].as_py(),
         )
 
     def relinked(self, clip: Clip) -> Clip:
@@ -134,28 +158,30 @@ class Release:
         old, new = self._mapped["moves"].get(clip.episode_key, ("", ""))
         return replace(clip, file=new + clip.file.removeprefix(old))
 
-    def pictures(self, key: str, rendition: Size | None = None) -> tuple[Array, pa.ChunkedArray]:
-        """The span of every frame of one camera, and the file of every episode."""
+    def pictures(self, key: str, rendition: Size | None = None) -> tuple[Array, pa.Table]:
+        """The span of every frame of one camera, and the file and video track of every episode."""
         name = digest("pictures", key, rendition)
         if name in self._mapped:
             return self._mapped[name]  # type: ignore[no-any-return]
-        files: dict[str, str] = {}
+        files: dict[str, dict[str, str | bytes]] = {}
 
         def locate(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
             camera: Camera | None = episode.streams.camera(key)
             if camera is None or (rendition and size_name(rendition) not in episode.renditions):
                 return None
             clip = group.clip(episode, camera, rendition)
-            files[episode.episode_key] = clip.file if clip.linked else clip.file.removeprefix(f"{self.warehouse}/")
+            file = clip.file if clip.linked else clip.file.removeprefix(f"{self.warehouse}/")
+            files[episode.episode_key] = {"file": file, "track": clip.stored_track}
             return clip.spans
 
         def list_files() -> pa.Table:
             if not files:
                 list(self._each_episode(locate))
-            return pa.table({"file": pa.array(map(files.get, self.episodes["episode_key"].to_pylist()), pa.string())})
+            rows = [files.get(each, {}) for each in self.episodes["episode_key"].to_pylist()]
+            return pa.Table.from_pylist(rows, pa.schema({"file": pa.string(), "track": pa.large_binary()}))
 
         spans = self._column(("spans", key, rendition), "int64", (3,), locate)
-        self._mapped[name] = spans, self._table(f"{name}-files", list_files)["file"]
+        self._mapped[name] = spans, self._table(f"{name}-places", list_files)
         return self.pictures(key, rendition)
 
     def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:

@@ -39,7 +39,7 @@ class GroupWriter:
             self._put(column, columns.to_arrow(episode.arrays[array.name][None], column.type))
             self._put(column, pa.nulls(frame_count - 1, column.type))
         spans = [self._add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
-        return _digest(layout, episode, spans)
+        return _digest(layout, episode, spans, self._link)
 
     def finish(self) -> CommitMessage:
         table = self._frames.table
@@ -78,6 +78,9 @@ class GroupWriter:
         if len(spans) != frame_count or (self._link and camera.linkable and (spans[spans[:, 1] >= 0, 0] < 0).any()):
             raise BadEpisode(f"{camera.source} does not hold the pictures that it lists. Download the file again.")
         self._put(columns.checksum(camera), pa.array(checksums, pa.int64(), mask=spans[:, 1] == NO_PICTURE))
+        if camera.is_video:
+            column = columns.track(camera)
+            self._put(column, pa.array([stream.track, *[None] * (frame_count - 1)], column.type))
         return spans
 
     def _copy(self, camera: Camera, stream: PictureStream) -> tuple[Array, Array]:
@@ -108,9 +111,9 @@ def new_group(frames: Frames, link: bool) -> Iterator[GroupWriter]:
         raise
 
 
-def content_digest(layout: Layout, episode: Episode) -> str:
+def content_digest(layout: Layout, episode: Episode, link: bool = False) -> str:
     """The digest that `GroupWriter.add` would return, with nothing written."""
-    return _digest(layout, episode, [_survey(episode.pictures[camera.key]) for camera in layout.cameras])
+    return _digest(layout, episode, [_survey(episode.pictures[camera.key]) for camera in layout.cameras], link)
 
 
 def _span(payload: Payload | None) -> tuple[int, int, int]:
@@ -123,9 +126,18 @@ def _survey(stream: PictureStream) -> Array:
     return np.array([_span(payload) for payload in stream.payloads], np.int64).reshape(-1, 3)
 
 
-def _digest(layout: Layout, episode: Episode, spans: list[Array]) -> str:
-    """Offsets count too: a file that holds the same pictures elsewhere cannot stand in for a linked one."""
+def _digest(layout: Layout, episode: Episode, spans: list[Array], link: bool) -> str:
+    """Offsets count too: a file that holds the same pictures elsewhere cannot stand in for a linked one.
+
+    Copied video is the exception, since each episode that is added to an MP4 moves all those before it.
+    """
     digest = hashlib.sha256(layout.storage_version.encode())
+    spans = list(spans)
+    for number, camera in enumerate(layout.cameras):
+        if camera.is_video:
+            stream = episode.pictures[camera.key]
+            digest.update(stream.track + ("/".join(stream.file.split("/")[-3:]).encode() if link else b""))
+            spans[number] = spans[number] if link else spans[number][:, 1:]
     signals = [episode.signals[each.name] for each in layout.signals]
     for values in (*signals, *(episode.arrays[each.name] for each in layout.arrays), *spans):
         digest.update((values.astype(str) if values.dtype == object else values).tobytes())

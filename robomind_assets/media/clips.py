@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import starmap
 from typing import Any
 
@@ -14,11 +15,12 @@ from cachetools import LRUCache
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.layout import Array, Camera
-from robomind_assets.media import payloads, pictures
+from robomind_assets.media import payloads, pictures, video
 
 MAX_OPEN_FILES = 128
-CONCURRENT_REQUESTS = 48
+CONCURRENT_REQUESTS = 64
 NO_PICTURE = -1
+REPAIR = "Run `robomind verify`, then `robomind build` to repair it from the source."
 
 
 class DamagedPicture(RobomindError):
@@ -35,13 +37,24 @@ class UndecodablePicture(DamagedPicture):
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """One camera of one episode. `spans` has a row per frame: offset, length (or NO_PICTURE) and CRC-32."""
+    """One camera of one episode. `spans` has a row per frame: offset, length (or NO_PICTURE) and CRC-32.
+
+    The spans of video are its frames' packets, and `stored_track` says how they decode.
+    """
 
     episode_key: str
     camera: Camera
     file: str
     spans: Array
     linked: bool = False
+    stored_track: bytes = b""
+
+    @cached_property
+    def track(self) -> video.Track:
+        try:
+            return video.Track.parse(self.stored_track)
+        except ValueError as error:
+            raise self.damaged(0, f"{error}. {REPAIR}") from error
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -57,7 +70,7 @@ class Clip:
 
 
 class ClipReader:
-    """Reads and decodes frames of clips. It holds a bounded number of files, and none across a fork or a pickle."""
+    """Reads and decodes frames of clips. Its files and decoders are few, and none crosses a fork or a pickle."""
 
     _requests: ThreadPoolExecutor | None
 
@@ -80,11 +93,22 @@ class ClipReader:
 
     def decode_into(self, frames: Sequence[tuple[Clip, int]], outs: Iterable[Array]) -> None:
         """Decode each frame into its own (height, width, channels) array, resizing to fit."""
-        for (clip, frame), data, out in zip(frames, self.fetch(frames), outs, strict=True):
+        stills: list[tuple[Clip, int]] = []
+        still_outs = []
+        videos: dict[Clip, list[tuple[int, Array]]] = {}
+        for (clip, frame), out in zip(frames, outs, strict=True):
+            if clip.camera.is_video:
+                videos.setdefault(clip, []).append((range(len(clip))[frame], out))
+            else:
+                stills.append((clip, frame))
+                still_outs.append(out)
+        for (clip, frame), data, out in zip(stills, self.fetch(stills), still_outs, strict=True):
             try:
                 pictures.decode_into(data, clip.camera, out)
             except ValueError as error:
                 raise UndecodablePicture.because(clip.origin(frame), error) from error
+        if videos:
+            self._decode_videos(videos)
 
     def decode(self, clip: Clip, frames: Iterable[int], size: tuple[int, int] | None = None) -> Array:
         """Frames of one clip as a (frames, height, width, channels) array."""
@@ -93,18 +117,41 @@ class ClipReader:
         self.decode_into(wanted, out)
         return out
 
+    def _decode_videos(self, wanted: dict[Clip, list[tuple[int, Array]]]) -> None:
+        # An object store is asked for a batch's packets at once. A lone frame may need none but its own.
+        ahead = [
+            (clip, frame)
+            for clip, frames in wanted.items()
+            if storage.is_remote(clip.file) and len(wanted) + len(frames) > 2
+            for frame in video.frames_needed(clip.track, (frame for frame, _ in frames))
+        ]
+        fetched = dict(zip(ahead, self.fetch(ahead), strict=True))
+        for clip, frames in wanted.items():
+
+            def packet(position: int, clip: Clip = clip) -> bytes:
+                frame = int(clip.track.ordinals[position])
+                return fetched.get((clip, frame)) or self._read(clip, frame)
+
+            source = video.Video((clip.file, int(clip.spans[0, 0]), len(clip)), clip.camera, clip.track, packet)
+            for frame, out in sorted(frames, key=lambda each: each[0]):
+                try:
+                    self._decoders.decode_into(source, frame, out)
+                except ValueError as error:
+                    raise UndecodablePicture.because(clip.origin(frame), error) from error
+
     def _reset(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         # An evicted file closes when the last read that holds it ends.
         self._files: LRUCache[str, pa.NativeFile] = LRUCache(MAX_OPEN_FILES)
         self._requests = None
+        self._decoders = video.Decoders()
 
     def _open(self, clip: Clip) -> pa.NativeFile:
         with self._lock:
             file = self._files.get(clip.file)
         if file is None:
-            file = storage.open_file(clip.file, self._options if clip.linked else None)
+            file = storage.open_file(clip.file)
             with self._lock:
                 self._files[clip.file] = file
         return file
@@ -122,7 +169,10 @@ class ClipReader:
         if length == NO_PICTURE:
             raise clip.damaged(frame, "no picture was recorded.")
         try:
-            data: bytes = self._open(clip).read_at(length, offset)
+            if storage.is_remote(clip.file):
+                data = storage.read_range(clip.file, offset, length, self._options if clip.linked else None)
+            else:
+                data = self._open(clip).read_at(length, offset)
         except (OSError, pa.ArrowInvalid) as error:
             raise clip.damaged(frame, f"{clip.file} cannot be read ({error}). {_remedy(clip)}") from error
         if len(data) != length or payloads.checksum(data) != checksum:
@@ -135,4 +185,4 @@ class ClipReader:
 def _remedy(clip: Clip) -> str:
     if clip.linked:
         return "This dataset links to its source files: restore the file, or run `robomind build --data NEW_FOLDER`."
-    return "Run `robomind verify`, then `robomind build` to repair it from the source."
+    return REPAIR

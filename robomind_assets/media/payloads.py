@@ -10,13 +10,12 @@ from isal.isal_zlib import crc32
 
 from robomind_assets.layout import Array, Camera
 
-__all__ = ["Bytes", "Header", "checksum", "encoding_of", "header", "pack", "raw_pixels", "unpack", "whole_length"]
-
 Bytes: TypeAlias = bytes | memoryview
 
 MAX_PIXELS = 64_000_000
 JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"
 PNG_START, PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+TIFF_STARTS = (b"II*\0", b"MM\0*")
 # A packed picture is a Zstandard stream that opens with a skippable frame of height, width, channels and sample size.
 PACKED_START = struct.pack("<II", 0x184D2A50, 16)
 PACKED_HEADER = struct.Struct("<8sIIII")
@@ -35,8 +34,12 @@ def checksum(data: Bytes) -> int:
 
 
 def encoding_of(data: Bytes, camera: Camera) -> str:
-    """jpeg, png, packed, raw or unknown. A stream may mix them, so each payload speaks for itself."""
+    """video, jpeg, png, tiff, packed, raw or unknown. A stream may mix pictures, so each payload speaks for itself."""
+    if camera.is_video:
+        return "video"
     start = bytes(data[:8])
+    if camera.encoding != "raw" and start.startswith(TIFF_STARTS):
+        return "tiff"
     if start == PNG_START:
         return "png"
     if start == PACKED_START:
@@ -58,12 +61,20 @@ def header(data: Bytes, kind: str) -> Header:
         found = Header("png", height, width)
     elif data[:3] == JPEG_START:
         try:
-            found = Header("jpeg", *simplejpeg.decode_jpeg_header(data, strict=False)[:2])
+            found = Header("jpeg", *jpeg_size(data))
         except ValueError:
             found = Header("unknown", 0, 0)
     if found.encoding == "unknown" and (raw := raw_layout(len(data), kind)):
         found = Header("raw", *raw[0][:2])
     return found if 0 < found.height * found.width <= MAX_PIXELS else Header("unknown", 0, 0)
+
+
+def jpeg_size(data: Bytes) -> tuple[int, int]:
+    try:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+    except KeyError as error:  # simplejpeg has no name for the colour space that a broken header gives.
+        raise ValueError("the JPEG header is damaged") from error
+    return height, width
 
 
 def whole_length(data: Bytes) -> int | None:

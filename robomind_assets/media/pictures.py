@@ -31,11 +31,15 @@ def decode_into(data: Bytes, camera: Camera, out: Array) -> None:
     if encoding == "jpeg" and camera.kind == "colour":
         _decode_jpeg(data, camera, out)
         return
-    if encoding in ("jpeg", "png"):
+    if encoding == "video":
+        raise ValueError("a video packet decodes only with the others of its clip")
+    if encoding in ("jpeg", "png", "tiff"):
         flags = cv2.IMREAD_COLOR if camera.kind == "colour" else cv2.IMREAD_ANYDEPTH
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
         if pixels is None:
             raise ValueError(f"the {encoding.upper()} data are damaged")
+        if pixels.dtype.kind != "u" or camera.millimetres_per_unit != 1:
+            pixels = whole_millimetres(pixels, camera.millimetres_per_unit)
         is_bgr = camera.colour_order != "rgb"
     else:
         try:
@@ -48,11 +52,17 @@ def decode_into(data: Bytes, camera: Camera, out: Array) -> None:
     resize_into(pixels, out)
 
 
+def whole_millimetres(depth: Array, millimetres_per_unit: int) -> Array:
+    """Depth as uint16. Zero stands for no reading, as it does for depth cameras."""
+    millimetres = np.nan_to_num(depth.astype(np.float32) * millimetres_per_unit, posinf=0)
+    return np.asarray(millimetres.round().clip(0, 65535), np.uint16)
+
+
 def _decode_jpeg(data: Bytes, camera: Camera, out: Array) -> None:
     # The decoder writes either channel order at no cost, so swapped recordings need no second pass.
     order = "BGR" if camera.colour_order == "rgb" else "RGB"
     height, width = out.shape[:2]
-    stored = simplejpeg.decode_jpeg_header(data, strict=False)[:2]
+    stored = payloads.jpeg_size(data)
     if stored == (height, width):
         simplejpeg.decode_jpeg(data, order, buffer=out, strict=True)
         return

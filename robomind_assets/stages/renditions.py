@@ -1,7 +1,6 @@
 """Backfilling resized copies of the colour pictures, as columns beside the originals."""
 
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
@@ -19,6 +18,9 @@ from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPic
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.stages.backfill import Backfilled, backfill
 from robomind_assets.stages.run import Run, StoredEpisode
+
+# Frames read at once, which an object store serves side by side.
+CHUNK = 32
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,17 @@ def _render_group(size: Size, settings: DatasetSettings, group: Group[StoredEpis
 
 def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[bytes]) -> Array:
     spans = np.full((len(clip), 3), NO_PICTURE, np.int64)
-    for frame in filter(clip.has_picture, range(len(clip))):
-        # Left null, the frame is read from its original in training, and the error names it there.
-        with suppress(UndecodablePicture):
-            data = pictures.encode_jpeg(reader.decode(clip, [frame], size)[0], quality)
+    present = list(filter(clip.has_picture, range(len(clip))))
+    for start in range(0, len(present), CHUNK):
+        for frame, pixels in _decodable(reader, clip, present[start : start + CHUNK], size):
+            data = pictures.encode_jpeg(pixels, quality)
             spans[frame] = spool.tell(), spool.write(data), payloads.checksum(data)
     return spans
+
+
+def _decodable(reader: ClipReader, clip: Clip, frames: list[int], size: Size) -> list[tuple[int, Array]]:
+    """Left null, any other frame is read from its original in training, and the error names it there."""
+    try:
+        return list(zip(frames, reader.decode(clip, frames, size), strict=True))
+    except UndecodablePicture:
+        return [each for frame in frames if len(frames) > 1 for each in _decodable(reader, clip, [frame], size)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.lake.release import Release
-from robomind_assets.layout import Array, Camera, Layout, Signal
+from robomind_assets.layout import TASK, Array, Camera, Layout, Signal
 
 ALWAYS = ("episode_index", "frame_index", "task")
 ON_REQUEST = ("timestamp", "subtask", "episode_key")
@@ -34,6 +34,8 @@ class Columns:
             self.cameras[each["key"]] = self.cameras[each["key"]].but(height=each["height"], width=each["width"])
 
     def _offer(self, signal: Signal) -> None:
+        if (signal.name, signal.dtype) == (TASK, "str"):
+            return  # It reaches samples as `task`.
         # ALOHA's own `action`, for one, stays within reach at its own precision.
         key = f"source/{signal.name}" if signal.name in (*self.canonical, *ALWAYS, *ON_REQUEST) else signal.name
         usual = self.signals.setdefault(key, signal)

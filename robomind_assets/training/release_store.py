@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,9 +15,11 @@ from robomind_assets.layout import Array, Signal
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import Clip, ClipReader
 from robomind_assets.records import Step
-from robomind_assets.training.assembler import Allocate, Pixels
 from robomind_assets.training.columns import Columns
-from robomind_assets.training.encoded import Encoded, EncodedPictures
+from robomind_assets.training.store import Allocate, Pixels, Read
+
+if TYPE_CHECKING:
+    from robomind_assets.training.encoded import EncodedPictures
 
 CACHED_CLIPS = 1024
 
@@ -60,8 +62,8 @@ class ReleaseStore:
             if not rendered.all():
                 self.release.pictures(key)
 
-    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> dict[str, Array | Pixels | EncodedPictures]:
-        read: dict[str, Array | Pixels | EncodedPictures] = {}
+    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
+        read: Read = {}
         frames: list[tuple[Clip, int]] = []
         outs: list[Array] = []
         repeats: list[tuple[Array, Array]] = []
@@ -76,8 +78,8 @@ class ReleaseStore:
             missing = [self._mask_missing and not clip.has_picture(frame) for clip, frame in located]
             if self._mask_missing:
                 read[f"{key}_is_missing"] = np.array(missing, bool).reshape(wanted.shape)
-            if self._encoded:
-                read[key] = EncodedPictures(self._fetch(located, missing), wanted.shape, self.size(key))
+            if self._encoded and key not in self._read_from_video:
+                read[key] = self._fetch(located, missing, wanted.shape, self.size(key))
                 continue
             one = pictures.empty(self.columns.cameras[key], 0, size=self.size(key))
             batch = allocate((*wanted.shape, *one.shape[1:]), one.dtype)
@@ -112,6 +114,18 @@ class ReleaseStore:
             has[pc.list_parent_indices(sizes).filter(same).to_numpy()] = True
         return has
 
+    @cached_property
+    def _read_from_video(self) -> set[str]:
+        """These cameras are decoded here even for `encoded` samples, since a packet is of no use on its own."""
+        layouts, which = self.release.layouts
+        originals = set(which[~self._has_rendition].tolist())
+        return {
+            camera.key
+            for number, layout in enumerate(layouts)
+            for camera in layout.cameras
+            if camera.is_video and (number in originals or camera.kind == "depth")
+        }
+
     def _picture(self, key: str, position: int, frame: int) -> tuple[Clip, int]:
         if self._has_rendition[position] and self.columns.cameras[key].kind == "colour":
             clip = self._clip(position, key, True)
@@ -126,16 +140,24 @@ class ReleaseStore:
             clip = self.release.clip(position, key, self._image_size if rendition else None)
             return self._clips.setdefault((position, key, rendition), clip)
 
-    def _fetch(self, located: list[tuple[Clip, int]], missing: list[bool]) -> list[Encoded]:
+    def _fetch(
+        self, located: list[tuple[Clip, int]], missing: list[bool], shape: tuple[int, ...], size: Size
+    ) -> "EncodedPictures":
+        from robomind_assets.training.encoded import Encoded, EncodedPictures  # It loads torch, which exports do not.
+
         distinct = list(dict.fromkeys(each for each, absent in zip(located, missing, strict=True) if not absent))
         data = dict(zip(distinct, self._reader.fetch(distinct), strict=True))
-        return [Encoded(data.get((clip, frame)), clip.camera, clip.origin(frame)) for clip, frame in located]
+        each = [Encoded(data.get((clip, frame)), clip.camera, clip.origin(frame)) for clip, frame in located]
+        return EncodedPictures(each, shape, size)
 
     def _values(self, key: str, rows: Array) -> Array:
         if key in self.columns.canonical:
             return self.release.canonical(key).take(rows, axis=0)
         if key in self.columns.signals:
             return self.release.signal(self.columns.signals[key]).take(rows, axis=0)
+        if key == "task":
+            begins, texts = self.release.tasks
+            return np.asarray(texts[begins.searchsorted(rows, "right") - 1])
         positions, frames = self._locate(rows)
         if key == "frame_index":
             return frames
@@ -150,14 +172,7 @@ class ReleaseStore:
 
     @cached_property
     def _by_episode(self) -> dict[str, Any]:
-        episodes = self.release.episodes
-        # Arrow hands equal strings over as one object, so this grows with the episodes by a pointer each.
-        instructions, tasks = episodes["instruction"].to_numpy(), episodes["task"].to_numpy()
-        return {
-            "episode_index": episodes["episode_index"].to_numpy(),
-            "fps": episodes["fps"].to_numpy(),
-            "task": np.where(episodes["instruction"].is_valid().to_numpy(), instructions, tasks),
-        }
+        return {key: self.release.episodes[key].to_numpy() for key in ("episode_index", "fps")}
 
     def _timestamps(self, rows: Array, positions: Array, frames: Array) -> Array:
         """Seconds since the episode began: by its clock where it has one, else by its rate."""

@@ -1,0 +1,51 @@
+"""The files of one LeRobot dataset, and whom to blame when one cannot be read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robomind_assets import storage
+from robomind_assets.errors import BadEpisode, UnreadableEpisode
+
+BUFFER_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A dataset's root. Files are named by their path within it."""
+
+    root: str
+    options: storage.Options = field(default=None, compare=False, repr=False)
+
+    def __truediv__(self, name: str) -> str:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise BadEpisode(f"{name} lies outside {self.root}. Correct the dataset's paths.")
+        return f"{self.root}/{name}"
+
+    def open(self, name: str) -> pa.NativeFile:
+        return storage.open_file(self / name, self.options)
+
+    def read(self, name: str) -> bytes:
+        return storage.read_bytes(self / name, self.options)
+
+    def parquet(self, name: str) -> pq.ParquetFile:
+        """Read a page at a time, however large its row groups are."""
+        return pq.ParquetFile(self.open(name), buffer_size=BUFFER_BYTES, pre_buffer=False)
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Blame a file for errors inside. Writes to the warehouse must stay outside: a full disk is no bad episode."""
+        try:
+            yield
+        except (OSError, ValueError, pa.ArrowException) as error:
+            cause = str(error).strip().rstrip(".")
+            if getattr(error, "errno", None) or "AWS Error" in cause or isinstance(error, FileNotFoundError):
+                raise UnreadableEpisode(
+                    f"{self / name} cannot be read: {cause}. Restore it, or check its permissions."
+                ) from error
+            raise BadEpisode(
+                f"{self / name} cannot be used: {cause}. Download it again; in a Git clone, run `git lfs pull`."
+            ) from error
