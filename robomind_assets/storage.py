@@ -1,6 +1,7 @@
 """Files by location, where a location is an absolute local path or an object-store URI such as `s3://bucket/key`."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -10,7 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
+from robomind_assets import s3
+from robomind_assets.errors import RobomindError
+
 Options = Mapping[str, Any] | None
+
+OPEN_OBJECTS = 2**17
 
 
 def is_remote(location: str) -> bool:
@@ -20,31 +26,28 @@ def is_remote(location: str) -> bool:
 def absolute(location: str | os.PathLike[str]) -> str:
     """The one spelling of a location. Symbolic links stay, since datasets are named after the folders users see."""
     text = os.fspath(location).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else os.path.normpath(Path(text).expanduser().absolute())
+    if not is_remote(text):
+        return os.path.normpath(Path(text).expanduser().absolute())
+    # Locations are printed and stored, so one that may hold a secret is not even quoted.
+    if re.search(r"^\w+://[^/]*:|^s3://[^/]*@|[?#]", text):
+        raise RobomindError(
+            "A URI may not hold credentials, a port, ? or #. Write it as s3://bucket/prefix, and set "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or AWS_PROFILE) and AWS_ENDPOINT_URL instead."
+        )
+    if not re.match(r"(s3|hf)://[^/]", text):
+        raise RobomindError(
+            f"This {text.partition('://')[0]}:// URI cannot be used. Give a path or s3://bucket/prefix."
+        )
+    return text.rstrip("/")
 
 
 def filesystem(location: str, options: Options = None) -> tuple[pafs.FileSystem, str]:
     """The file system that holds a location, and the path within it. `options` go to `pyarrow.fs.S3FileSystem`."""
     if not is_remote(location):
         return pafs.LocalFileSystem(), location
-    scheme, _, path = location.partition("://")
-    aws = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
-    return _object_store(scheme, path.partition("/")[0], tuple(sorted((options or {}).items())), aws, os.getpid()), path
-
-
-@lru_cache(maxsize=16)
-def _object_store(
-    scheme: str, bucket: str, options: tuple[tuple[str, Any], ...], aws: tuple[tuple[str, str], ...], pid: int
-) -> pafs.FileSystem:
-    """One client per process and settings: connections do not survive a fork."""
-    if scheme != "s3":
-        return pafs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]
-    environment = dict(aws)
-    standard = {
-        "endpoint_override": environment.get("AWS_ENDPOINT_URL_S3") or environment.get("AWS_ENDPOINT_URL"),
-        "region": environment.get("AWS_REGION") or environment.get("AWS_DEFAULT_REGION"),
-    }
-    return pafs.S3FileSystem(**standard | dict(options))
+    if not location.startswith("s3://"):
+        raise RobomindError(f"{location} cannot be used here. Give a path or s3://bucket/prefix.")
+    return s3.filesystem(location, options or {}), location.removeprefix("s3://")
 
 
 def open_file(location: str, options: Options = None) -> pa.NativeFile:
@@ -56,6 +59,32 @@ def open_file(location: str, options: Options = None) -> pa.NativeFile:
 def read_bytes(location: str, options: Options = None) -> bytes:
     with open_file(location, options) as file:
         return bytes(file.read())
+
+
+def read_range(location: str, offset: int, length: int, options: Options = None) -> bytes:
+    """Part of an object. Opening one costs a request but holds no connection, so very many are kept open."""
+    key = location, os.getpid(), *sorted((options or {}).items())
+    try:
+        data: bytes = _opened(key).read_at(length, offset)
+        if len(data) == length:
+            return data
+    except (OSError, pa.ArrowInvalid):
+        pass
+    # It may have been replaced since it was opened.
+    _opened.cache_clear()
+    return bytes(_opened(key).read_at(length, offset))
+
+
+@lru_cache(maxsize=OPEN_OBJECTS)
+def _opened(key: tuple[Any, ...]) -> pa.NativeFile:
+    location, _, *options = key
+    return open_file(location, dict(options))
+
+
+def write_bytes(location: str, data: bytes) -> None:
+    fs, path = filesystem(location)
+    with fs.open_output_stream(path, compression=None) as file:
+        file.write(data)
 
 
 def info(location: str, options: Options = None) -> pafs.FileInfo:
@@ -107,7 +136,9 @@ def list_files(root: str, options: Options = None) -> Iterator[str]:
 
 
 def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.endswith(".db") or name in ("__MACOSX", "lost+found", "@eaDir")
+    return (
+        name.startswith(".") or name.endswith(".db") or name in ("__MACOSX", "lost+found", "@eaDir", "lerobot_export")
+    )
 
 
 def _raise_unless_gone(error: OSError) -> None:

@@ -12,9 +12,10 @@ from pypaimon.common.options import Options
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
-from robomind_assets.lake import FORMAT_VERSION, internals, places
+from robomind_assets.lake import FORMAT_VERSION, internals, lease, places
 from robomind_assets.lake.durability import DurableFileIO
 from robomind_assets.lake.internals import CommitMessage, Snapshot, Table
+from robomind_assets.lake.object_store import LAZY_CLIENT, NO_RETRIES, S3FileIO
 from robomind_assets.lake.schemas import schema_of
 from robomind_assets.records import Record
 
@@ -29,9 +30,9 @@ class Database:
     def __init__(self, warehouse: str, dataset: str) -> None:
         self.warehouse, self.dataset = warehouse, dataset
         self.folder = places.dataset_folder(warehouse, dataset)
-        self.catalog = FileSystemCatalog(Options({"warehouse": warehouse}))
-        if not storage.is_remote(warehouse):
-            self.catalog.file_io = DurableFileIO(warehouse)
+        remote = storage.is_remote(warehouse)
+        self.catalog = FileSystemCatalog(Options({"warehouse": warehouse} | (LAZY_CLIENT if remote else {})))
+        self.catalog.file_io = S3FileIO(self.folder) if remote else DurableFileIO(warehouse)
         self._rows: dict[str, tuple[str, list[Any]]] = {}
 
     def table(self, name: str, tag: str | None = None) -> Table | None:
@@ -46,6 +47,8 @@ class Database:
                 f"{table.table_path} has format version {version}, and this program reads {FORMAT_VERSION}. "
                 "Upgrade robomind_assets, or choose another warehouse."
             )
+        if isinstance(table.file_io, S3FileIO):
+            table = table.copy(NO_RETRIES)
         return table if tag is None else table.copy({"scan.tag-name": tag})
 
     def create(self, name: str, schema: pa.Schema, comment: str, options: Mapping[str, str] | None = None) -> Table:
@@ -112,6 +115,9 @@ def commit(builder: Any, messages: Sequence[CommitMessage], properties: dict[str
     """Commit durably. Files stay if this fails, since a failure can come after the snapshot is published."""
     if isinstance(builder.table.file_io, DurableFileIO):
         builder.table.file_io.sync_before_next_snapshot(file.file_path for each in messages for file in each.new_files)
+    else:
+        # The file system asks again, but there pypaimon would log the refusal with a traceback.
+        lease.confirm(builder.table.table_path.rpartition("/")[0])
     committer = builder.new_commit()
     internals.merge_manifests_on(committer)
     try:
