@@ -1,0 +1,160 @@
+"""MP4 indexing and packet decoding, against FFmpeg's own demuxer and a straight decode."""
+
+import io
+import pickle
+import zlib
+from functools import cache
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from robomind_assets.layout import Camera
+from robomind_assets.media import mp4, video
+from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture, UndecodablePicture
+from tests.factories import scene
+
+FRAMES, SIZE = 40, (64, 96)
+CAMERA = Camera(key="top", source="top", kind="colour", height=SIZE[0], width=SIZE[1], encoding="video")
+ENCODERS = {
+    "av1": ("libsvtav1", {"g": "2", "preset": "12", "svtav1-params": "lp=1"}),
+    "av1 with a long GOP": ("libsvtav1", {"g": "17", "preset": "12", "svtav1-params": "lp=1"}),
+    "h264 with B-frames": ("libx264", {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}),
+    "h264 with open GOPs": ("libx264", {"x264-params": "keyint=10:bframes=3:b-adapt=0:scenecut=0:open-gop=1"}),
+    "hevc with open GOPs": ("libx265", {"x265-params": "keyint=10:b-adapt=0:scenecut=0:log-level=none:pools=1"}),
+    "mpeg4": ("mpeg4", {"g": "9", "bf": "2"}),
+    "vp9": ("libvpx-vp9", {"g": "9", "deadline": "realtime"}),
+}
+
+
+@cache
+def encoded(kind, first_pts=0, colorspace=2, color_range=1, movflags=""):
+    codec, options = ENCODERS[kind]
+    backdrop, file = scene(np.random.default_rng(0), SIZE), io.BytesIO()
+    with av.open(file, "w", "mp4", {"movflags": movflags} if movflags else {}) as container:
+        stream = container.add_stream(codec, 30, options, height=SIZE[0], width=SIZE[1])
+        stream.codec_context.colorspace, stream.codec_context.color_range = colorspace, color_range
+        for number in range(FRAMES):
+            frame = av.VideoFrame.from_ndarray(np.roll(backdrop, 2 * number, axis=1), "rgb24")
+            frame.pts = first_pts + number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return file.getvalue()
+
+
+@cache
+def played(data):
+    with av.open(io.BytesIO(data)) as container:
+        frames = [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+    return [time for time, _ in frames], np.stack([pixels for _, pixels in frames])
+
+
+def reading(data):
+    return lambda length, offset: data[offset : offset + length]
+
+
+def clip_of(data, path, first=0, count=FRAMES):
+    """A clip whose file holds nothing but its own frames' packets."""
+    index = mp4.index(reading(data), len(data))
+    packets = [data[offset : offset + length] for offset, length in index.spans(first, count)]
+    path.write_bytes(b"".join(packets))
+    lengths = np.array(list(map(len, packets)))
+    spans = np.column_stack([np.cumsum(lengths) - lengths, lengths, list(map(zlib.crc32, packets))])
+    return Clip("episode", CAMERA, str(path), spans, False, index.cut(first, count, reading(data)).to_bytes())
+
+
+@pytest.mark.parametrize("first_pts", [0, 7, -5])
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_the_index_is_the_demuxers(kind, first_pts):
+    data = encoded(kind, first_pts)
+    index = mp4.index(reading(data), len(data))
+    with av.open(io.BytesIO(data)) as container:
+        packets = [(each.pos, each.size, each.is_keyframe) for each in container.demux(video=0) if each.size]
+    # The demuxer leaves out whole GOPs that an edit list hides.
+    assert list(zip(index.offsets, index.lengths, index.track.is_key, strict=True))[-len(packets) :] == packets
+    assert (index.height, index.width) == SIZE
+    np.testing.assert_allclose(index.seconds, played(data)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+@given(choices=st.data())
+def test_any_frames_of_any_cut_in_any_order(kind, tmp_path, choices):
+    data, reader = encoded(kind), ClipReader()
+    first = choices.draw(st.integers(0, FRAMES - 1))
+    count = choices.draw(st.integers(1, FRAMES - first))
+    clip = clip_of(data, tmp_path / "packets", first, count)
+    for frames in choices.draw(st.lists(st.lists(st.integers(0, count - 1), min_size=1, max_size=6), max_size=5)):
+        assert (reader.decode(clip, frames) == played(data)[1][first:][frames]).all()
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_reading_frame_by_frame_does_not_restart_the_gop(kind, tmp_path):
+    data, read = encoded(kind), []
+    index, decoders, out = mp4.index(reading(data), len(data)), video.Decoders(), np.empty((*SIZE, 3), np.uint8)
+
+    def packet(position):
+        read.append(position)
+        return reading(data)(index.lengths[position], index.offsets[position])
+
+    for frame in range(FRAMES):
+        decoders.decode_into(video.Video("one", CAMERA, index.track, packet), frame, out)
+        assert (out == played(data)[1][frame]).all()
+    assert len(read) <= FRAMES + 1
+
+
+@pytest.mark.parametrize("tags", [{"colorspace": 1}, {"color_range": 2}, {"colorspace": 1, "color_range": 2}], ids=str)
+@pytest.mark.parametrize("kind", ["av1", "h264 with B-frames"])
+def test_colour_tags_are_heeded_as_torchcodec_does(kind, tags, tmp_path):
+    decoders = pytest.importorskip("torchcodec.decoders", exc_type=Exception)
+    data, reader = encoded(kind, **tags), ClipReader()
+    expected = decoders.VideoDecoder(data, dimension_order="NHWC")[3].numpy()
+    assert np.abs(reader.decode(clip_of(data, tmp_path / "tagged"), [3])[0].astype(int) - expected).max() <= 1
+    assert (reader.decode(clip_of(encoded(kind), tmp_path / "plain"), [3]) == played(encoded(kind))[1][3]).all()
+
+
+def test_an_mp4_inside_another_file():
+    data = encoded("h264 with B-frames", -5)
+    reader, place = pickle.loads(pickle.dumps(mp4.Mp4Reader())), ("pack", 100, len(data))
+    outs = np.empty((4, *SIZE, 3), np.uint8)
+    reader.decode_into(place, reading(bytes(100) + data + bytes(9)), CAMERA, [30, 0, 30, 13], outs)
+    assert (outs == played(data)[1][[30, 0, 30, 13]]).all()
+    with pytest.raises(UndecodablePicture, match=r"byte 100 of pack.*frame 35 is not among its 35"):
+        reader.decode_into(place, reading(b""), CAMERA, [35], outs[:1])
+
+
+def test_damage_names_its_frame_and_spares_the_other_gops(tmp_path):
+    data, reader = encoded("av1"), ClipReader()
+    clip = clip_of(data, tmp_path / "packets")
+    stored = bytearray((tmp_path / "packets").read_bytes())
+    offset, length, _ = clip.spans[4]
+    stored[offset : offset + length] = b"\xff" * length
+    (tmp_path / "packets").write_bytes(stored)
+    with pytest.raises(DamagedPicture, match=r"frame 4: .* has changed"):
+        reader.decode(clip, [5])
+    clip.spans[4, 2] = zlib.crc32(b"\xff" * length)
+    with pytest.raises(UndecodablePicture, match="frame 5"):
+        reader.decode(clip, [5])
+    assert (reader.decode(clip, [3, 6]) == played(data)[1][[3, 6]]).all()
+    with pytest.raises(DamagedPicture, match="decoding order"):
+        reader.decode(Clip("episode", CAMERA, clip.file, clip.spans, False, clip.stored_track[:-1] + b"\1"), [0])
+
+
+def test_a_fragmented_mp4_is_refused():
+    data = encoded("mpeg4", movflags="frag_keyframe+empty_moov")
+    with pytest.raises(ValueError, match="fragmented"):
+        mp4.index(reading(data), len(data))
+
+
+def test_a_damaged_index_is_a_value_error_or_still_an_index():
+    whole, random, refused = encoded("h264 with B-frames"), np.random.default_rng(0), 0
+    for _ in range(1500):
+        data = bytearray(whole)
+        data[random.integers(whole.rfind(b"moov") - 4, len(whole))] = random.choice([0, 1, 127, 255])
+        try:
+            index = mp4.index(reading(bytes(data)), len(data))
+            assert len(index.spans(0, len(index))) == len(index) <= FRAMES
+        except ValueError:
+            refused += 1
+    assert refused > 50
