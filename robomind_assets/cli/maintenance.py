@@ -1,1 +1,103 @@
-"""`robomind maintenance`."""
+"""`robomind verify` and `robomind gc`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, Workers, app, count, load_settings, say, say_json
+from robomind_assets.errors import RobomindError
+from robomind_assets.imports import quick_imports
+
+if TYPE_CHECKING:
+    from robomind_assets.lake.garbage import Collected
+    from robomind_assets.stages.verification import Verified
+
+
+@app.command()
+def verify(
+    datasets: Datasets = None,
+    warehouse: Warehouse = None,
+    release: Annotated[str | None, typer.Option(metavar="NAME", help="Default: every release.")] = None,
+    workers: Workers = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Read every release back, and name what is damaged. The next build repairs it."""
+    settings = load_settings(config, warehouse=warehouse, workers=workers)
+    with quick_imports():
+        from robomind_assets.cli.progress import Bars
+        from robomind_assets.stages import maintenance, verification
+        from robomind_assets.stages.engine import LocalEngine
+
+    LocalEngine(settings.workers).fork_workers()
+    results = []
+    for name in maintenance.built_datasets(settings.warehouse, datasets or ()):
+        results.append(verification.verify(settings, name, release, Bars(name)))
+        if not json:
+            say(_verdict(results[-1]))
+    if json:
+        say_json([{"ok": not each.problems, **asdict(each)} for each in results])
+    if any(each.problems for each in results):
+        raise typer.Exit(1)
+
+
+@app.command()
+def gc(
+    datasets: Datasets = None,
+    warehouse: Warehouse = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
+    drop_release: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Delete this release for good. May be repeated.")
+    ] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Remove the files that no release and no current table needs."""
+    settings = load_settings(config, warehouse=warehouse)
+    with quick_imports():
+        from robomind_assets.cli.progress import Bars
+        from robomind_assets.stages import maintenance
+
+    names = maintenance.built_datasets(settings.warehouse, datasets or ())
+    if drop_release and len(names) > 1:
+        raise RobomindError(f"--drop-release works on one dataset. Name one of: {', '.join(names)}.")
+    results: list[object] = []
+    failed = False
+    for name in names:
+        try:
+            collected = maintenance.collect_garbage(settings, name, drop_release or (), dry_run, Bars(name))
+        except RobomindError as error:
+            failed = True
+            results.append({"dataset": name, "error": str(error)})
+            say(f"Error in {name}: {error}", err=True)
+        else:
+            results.append(collected)
+            if not json:
+                say(_savings(collected))
+    if json:
+        say_json(results)
+    if failed:
+        raise typer.Exit(1)
+
+
+def _verdict(verified: "Verified") -> str:
+    from rich.filesize import decimal
+
+    read = f"{count(len(verified.releases), 'release')}, {count(verified.pictures, 'picture')}"
+    outcome = count(len(verified.problems), "problem") if verified.problems else "all is whole"
+    lines = [f"{verified.dataset}: {outcome} ({read}, {decimal(verified.picture_bytes)})"]
+    for each in verified.problems:
+        lines += [f"  {each.episode_key or f'Table {each.table}'} in {', '.join(each.releases)}", f"    {each.cause}"]
+    return "\n".join([*lines, *verified.remedies])
+
+
+def _savings(collected: "Collected") -> str:
+    from rich.filesize import decimal
+
+    dropped, removed = ("would drop", "would remove") if collected.dry_run else ("dropped", "removed")
+    done = [f"{dropped} {', '.join(collected.dropped)}"] if collected.dropped else []
+    done.append(f"{removed} {count(collected.files, 'file')} ({decimal(collected.freed_bytes)})")
+    lines = [f"{collected.dataset}: {' and '.join(done)}, leaving {decimal(collected.kept_bytes)}"]
+    lines += [f"  {kind}: {decimal(size)}" for kind, size in collected.freed_bytes_by_kind.items() if size]
+    return "\n".join(lines)

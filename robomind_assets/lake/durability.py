@@ -24,6 +24,10 @@ class DurableFileIO(LocalFileIO):  # type: ignore[misc]
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         return Path(path).open("wb", WRITE_BUFFER)
 
+    def write_parquet(self, path: str, data: Any, *arguments: Any, **options: Any) -> None:
+        """With a CRC on every page, or a flipped bit in a signal would read as a number like any other."""
+        super().write_parquet(path, data, *arguments, **options | {"write_page_checksum": True})
+
     def sync_before_next_snapshot(self, paths: Iterable[str]) -> None:
         self._unsynced.extend(paths)
 
@@ -43,11 +47,11 @@ class DurableFileIO(LocalFileIO):  # type: ignore[misc]
             # New folders too: bucket or manifest, table, database and warehouse.
             folders = {folder for file in files for folder in file.parents[:4] if os.access(folder, os.R_OK)}
             with ThreadPoolExecutor(16) as threads:
-                list(threads.map(_sync, [*files, *folders]))
+                list(threads.map(sync, [*files, *folders]))
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
-        _sync(target.parent)
+        sync(target.parent)
 
 
 def start_writeback(path: str) -> None:
@@ -57,7 +61,7 @@ def start_writeback(path: str) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:

@@ -1,19 +1,33 @@
 """Every use of pypaimon below its documented surface, so that an upgrade has one file to check."""
 
+import sys
 import uuid
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from pypaimon.common.json_util import JSON
+from pypaimon.deletionvectors.bitmap_deletion_vector import BitmapDeletionVector
+from pypaimon.deletionvectors.deletion_vector import DeletionVector
+from pypaimon.manifest.index_manifest_file import IndexManifestFile
 from pypaimon.manifest.manifest_file_manager import ManifestFileManager
 from pypaimon.manifest.manifest_list_manager import ManifestListManager
 from pypaimon.read.reader.format_blob_reader import FormatBlobReader
 from pypaimon.read.split import DataSplit
+from pypaimon.snapshot.snapshot import Snapshot as PaimonSnapshot
 from pypaimon.table.row.blob import BlobData, BlobDescriptor
 from pypaimon.table.row.generic_row import GenericRow
+from pypaimon.table.source.deletion_file import DeletionFile
+from pypaimon.utils.data_evolution_utils import retrieve_anchor_file
 from pypaimon.utils.range import Range
+from pypaimon.write.commit_message import CommitMessage as Message
 from pypaimon.write.row_id_file_index import RowIdFileIndex
+from pypaimon.write.table_delete import TableDeleteByRowId
 from pypaimon.write.writer.blob_writer import BlobWriter
 
 from robomind_assets.layout import Array
@@ -105,16 +119,116 @@ def row_id_updater(table: Table, snapshot_id: int, first_row_id: int, row_count:
     return table.new_batch_write_builder().new_update().new_update_by_row_id(index)
 
 
+def parse_snapshot(text: str) -> Snapshot:
+    """The content of a snapshot file or of a tag."""
+    return JSON.from_json(text, PaimonSnapshot)
+
+
+def live_files(table: Table) -> list[DataFile]:
+    """The data files of the snapshot that a handle reads."""
+    return [file for split in table.new_read_builder().new_scan().plan().splits() for file in split.files]
+
+
+def deleted_rows(table: Table, snapshot: Snapshot) -> dict[str, Any]:
+    """A bitmap of deleted positions for each group that has any, by the name of the group's first file."""
+    vectors = {}
+    for index in _indexes(table, snapshot):
+        path = f"{table.table_path}/index/{index.index_file.file_name}"
+        for name, at in (index.index_file.dv_ranges or {}).items():
+            vectors[name] = DeletionVector.read(table.file_io, DeletionFile(path, at.offset, at.length, at.cardinality))
+    return vectors
+
+
+def deletion(table: Table, snapshot: Snapshot, ranges: Iterable[range]) -> CommitMessage:
+    """Delete ranges of row ids, each within one group. A group left with no row leaves the table, files and all.
+
+    pypaimon would keep such a group for ever: its files could never be removed, and readers would fail on a lost one.
+    """
+    groups = defaultdict(list)
+    for file in live_files(table):
+        groups[file.first_row_id].append(file)
+    starts, vectors = sorted(groups), deleted_rows(table, snapshot)
+    message = Message(
+        (), 0, [], snapshot.id, index_deletes=[replace(each, kind=1) for each in _indexes(table, snapshot)]
+    )
+    for rows in ranges:
+        start = starts[bisect_right(starts, rows.start) - 1]
+        anchor = retrieve_anchor_file(groups[start])
+        vector = vectors.setdefault(anchor.file_name, BitmapDeletionVector())
+        for row_id in rows:
+            vector.delete(row_id - start)
+        if vector.get_cardinality() == anchor.row_count:
+            del vectors[anchor.file_name]
+            message.deleted_files += groups[start]
+    if vectors:
+        message.index_adds.append(
+            TableDeleteByRowId(table)._write_deletion_vector_index(GenericRow([], []), 0, vectors)
+        )
+    return message
+
+
+def _indexes(table: Table, snapshot: Snapshot) -> list[Any]:
+    if not snapshot.index_manifest:
+        return []
+    # pypaimon takes a missing index manifest for an empty one, which would bring deleted rows back.
+    if not table.file_io.exists(path := f"{table.table_path}/manifest/{snapshot.index_manifest}"):
+        raise FileNotFoundError(path)
+    return list(IndexManifestFile(table).read(snapshot.index_manifest))
+
+
+def files_needed(table: Table) -> Callable[[Snapshot], set[str]]:
+    """A function that names every file that a snapshot needs. Snapshots taken in order read each manifest once."""
+    lists, manifests = ManifestListManager(table), ManifestFileManager(table)
+
+    @lru_cache(16 * MOST_MANIFESTS)
+    def changes(manifest: str) -> tuple[set[str], set[str]]:
+        by_kind: tuple[set[str], set[str]] = set(), set()
+        for entry in manifests.read(manifest, drop_stats=False):
+            by_kind[entry.kind].update(map(sys.intern, (entry.file.file_name, *(entry.file.extra_files or ()))))
+        return by_kind
+
+    def needed(snapshot: Snapshot) -> set[str]:
+        names = [each.file_name for each in (*lists.read_all(snapshot), *lists.read_changelog(snapshot))]
+        files: set[str] = set()
+        for added, deleted in map(changes, names):
+            files -= deleted
+            files |= added
+        files.update(names, (each.index_file.file_name for each in _indexes(table, snapshot)))
+        own = snapshot.base_manifest_list, snapshot.delta_manifest_list, snapshot.changelog_manifest_list
+        files.update(filter(None, (*own, snapshot.index_manifest)))
+        return files
+
+    return needed
+
+
 class _MergingManifests(ManifestListManager):  # type: ignore[misc]
     def read_all(self, snapshot: Snapshot) -> list[Any]:
         manifests = super().read_all(snapshot)
         if len(manifests) < MOST_MANIFESTS:
             return list(manifests)
+        # A manifest that outweighs all later ones stays, so an entry is rewritten a logarithmic number of times.
+        kept, sizes = 0, [each.num_added_files for each in manifests]
+        if not any(each.num_deleted_files for each in manifests):
+            while kept < MOST_MANIFESTS // 2 and sizes[kept] > sum(sizes[kept + 1 :]):
+                kept += 1
         files = ManifestFileManager(self.table)
-        live = files.read_entries_parallel(manifests, drop_stats=False)
-        return list(files.rolling_write(live, self.table.options.manifest_target_size(), f"manifest-{uuid.uuid4()}"))
+        live = files.read_entries_parallel(manifests[kept:], drop_stats=False)
+        merged = files.rolling_write(live, self.table.options.manifest_target_size(), f"manifest-{uuid.uuid4()}")
+        return [*manifests[:kept], *merged]
 
 
 def merge_manifests_on(commit: Any) -> None:
     """Make a commit merge its base manifests, as Java's does. Otherwise planning slows with every commit ever made."""
     commit.file_store_commit.manifest_list_manager = _MergingManifests(commit.table)
+    _check_blob_ranges_by_lookup(commit.file_store_commit.conflict_detection)
+
+
+def _check_blob_ranges_by_lookup(detection: Any) -> None:
+    """pypaimon searches all groups for each blob file's, which takes minutes a commit at 10,000 groups."""
+    search = detection._check_dedicated_file_row_id_range_conflicts
+
+    def check(data: list[Any], blobs: list[Any]) -> Any:
+        groups = {(each.file.first_row_id, each.file.row_count) for each in data}
+        return search(data, [each for each in blobs if (each.file.first_row_id, each.file.row_count) not in groups])
+
+    detection._check_dedicated_file_row_id_range_conflicts = check

@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from robomind_assets.errors import RobomindError
-from robomind_assets.lake import database, frames, updates
+from robomind_assets.lake import database, frames, internals, updates
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.internals import CommitMessage, Snapshot
 from robomind_assets.records import LedgerRow
@@ -98,7 +98,7 @@ class Committer:
             for row in episodes:
                 self.rows[row.episode_key] = replace(row, first_row_id=next_row_id)
                 next_row_id += row.frame_count
-        messages = [*(message for message, _ in self._appends), *self._messages, *self._deletions(table)]
+        messages = [*(message for message, _ in self._appends), *self._messages, *self._deletions(table, latest)]
         if not messages and self.rows == self._committed:
             return
         token = {TOKEN: uuid.uuid4().hex if messages else str(token_of(latest))}
@@ -110,8 +110,8 @@ class Committer:
                 raise RuntimeError("pypaimon assigned other row ids than the ledger records")
         self._committed = dict(self.rows)
 
-    def _deletions(self, table: Any) -> list[CommitMessage]:
+    def _deletions(self, table: Any, latest: Snapshot) -> list[CommitMessage]:
         kept = {row.first_row_id for row in self.rows.values() if row.stored}
         gone = [row for row in self._committed.values() if row.stored and row.first_row_id not in kept]
-        row_ids = [row.first_row_id + frame for row in gone for frame in range(row.frame_count)]
-        return list(table.new_batch_write_builder().new_update().delete_by_row_id(row_ids)) if row_ids else []
+        ranges = [range(row.first_row_id, row.first_row_id + row.frame_count) for row in gone]
+        return [internals.deletion(table, latest, ranges)] if ranges else []

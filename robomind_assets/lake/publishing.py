@@ -6,6 +6,7 @@ from typing import Any
 
 from robomind_assets.lake import frames, ledger, places
 from robomind_assets.lake.database import Database
+from robomind_assets.lake.history import History
 from robomind_assets.lake.internals import Snapshot
 from robomind_assets.layout import digest
 from robomind_assets.records import (
@@ -22,6 +23,8 @@ from robomind_assets.records import (
 )
 
 TAGGED = (RawFile, EpisodeRow, QualityRow, StatisticsRow, ReleasedEpisode, RejectedEpisode)
+# `robomind verify` empties one of these if it is damaged, and the next build then makes it and the release anew.
+REMADE = (StatisticsRow, ReleasedEpisode, RejectedEpisode)
 
 
 def publish(
@@ -37,16 +40,16 @@ def publish(
     stored = ledger.read(db)
     renditions = [stored[each.episode_key].renditions for each in episodes]
     content = digest([vars(row) for row in (*episodes, *rejected)], renditions, cameras, statistics_version, rules)
-    if releases and not releases[-1].dropped:
+    if releases and not releases[-1].dropped and _has_its_tags(db, releases[-1]):
         unfinished = releases[-1].name not in places.release_names(db.warehouse, db.dataset)
         if unfinished:
             _tag(db, ReleaseRow.table, releases[-1].name, db.snapshot(ReleaseRow.table))
-        if releases[-1].digest == content:
+        if releases[-1].digest == content and not _remade_since(db, releases[-1]):
             return releases[-1], unfinished
 
     db.replace(ReleasedEpisode, episodes)
     db.replace(RejectedEpisode, rejected)
-    name = f"v{len(releases) + 1}"
+    name = next_name(releases)
     snapshots = {table: db.snapshot(table) for table in (frames.TABLE, *(record.table for record in TAGGED))}
     snapshots[LedgerRow.table] = ledger.snapshot_in_force(db)
     tagged = {table: snapshot for table, snapshot in snapshots.items() if snapshot is not None}
@@ -64,9 +67,28 @@ def publish(
         rules=rules,
         snapshots=[TableSnapshot(table=table, snapshot_id=snapshot.id) for table, snapshot in tagged.items()],
     )
-    db.replace(ReleaseRow, [*releases, release])
-    _tag(db, ReleaseRow.table, name, db.snapshot(ReleaseRow.table))
+    write_record(db, [*releases, release], name)
     return release, True
+
+
+def next_name(releases: Sequence[ReleaseRow]) -> str:
+    """Dropped releases keep their rows, so no name is given twice."""
+    return f"v{len(releases) + 1}"
+
+
+def write_record(db: Database, releases: Sequence[ReleaseRow], name: str) -> None:
+    """Make a release visible. Its tag gets a snapshot of its own, since readers key their caches by it."""
+    db.replace(ReleaseRow, releases, {"robomind.release": name})
+    _tag(db, ReleaseRow.table, name, db.snapshot(ReleaseRow.table))
+
+
+def _has_its_tags(db: Database, release: ReleaseRow) -> bool:
+    return all(History(db, each["table"]).tag(release.name) for each in release.snapshots)
+
+
+def _remade_since(db: Database, release: ReleaseRow) -> bool:
+    then = {each["table"]: each["snapshot_id"] for each in release.snapshots}
+    return any((now := db.snapshot(each.table)) and now.id != then.get(each.table) for each in REMADE)
 
 
 def _tag(db: Database, name: str, tag: str, snapshot: Snapshot) -> None:

@@ -36,19 +36,29 @@ class Ingested:
 
 @dataclass(frozen=True)
 class Job:
-    """An episode to store. `twin` is its stored copy, if that may turn out to have the same content."""
+    """An episode to store. `twin` is its stored copy, if that may turn out to have the same content.
+
+    `damaged` is the copy to repair. Only a source with its very content replaces it: the source may be what is damaged.
+    """
 
     raw: RawFile
     row: EpisodeRow
-    twin: LedgerRow | None
+    twin: LedgerRow | None = None
+    damaged: LedgerRow | None = None
 
     def open(self, settings: DatasetSettings) -> AbstractContextManager[Episode]:
         return sources.source(self.raw.format).read(self.raw, self.row.streams, self.row.frame_count, settings)
+
+    def digest(self, settings: DatasetSettings, link: bool) -> str:
+        with self.open(settings) as episode:
+            return staging.content_digest(self.row.streams, episode, link)
 
     def entry(self, link: bool) -> LedgerRow:
         return LedgerRow(self.row.episode_key, self.row.fingerprint, self.row.streams.storage_version, link=link)
 
     def rejected(self, error: BadEpisode, link: bool) -> LedgerRow:
+        if self.damaged:
+            return self.damaged
         entry = replace(self.entry(link), rejection=str(error))
         return replace(entry, storage_version="") if isinstance(error, UnreadableEpisode) else entry
 
@@ -117,7 +127,7 @@ def _jobs(
         # Read the file that was described: if it has changed since, the source refuses it.
         raw = replace(raw, fingerprint=row.fingerprint)
         if entry and raw.present and (entry.damaged or (copy_links and entry.linked_path)):
-            yield Job(raw, row, None)
+            yield Job(raw, row, damaged=entry if entry.damaged and is_current(entry, row) else None)
         elif entry is None or not is_current(entry, row):
             alike = (
                 entry
@@ -172,6 +182,9 @@ def _write(writer: staging.GroupWriter, job: Job, settings: DatasetSettings, lin
     row = job.row
     with job.open(settings) as episode:
         digest = writer.add(row.episode_index or 0, row.streams, row.frame_count, episode)
+    # The digest of video depends on the mode.
+    if (old := job.damaged) and old.digest != (digest if old.link == link else job.digest(settings, old.link)):
+        raise BadEpisode("The source no longer holds what was stored.")
     linked = link and any(camera.linkable for camera in row.streams.cameras)
     return replace(
         job.entry(link), frame_count=row.frame_count, digest=digest, linked_path=job.raw.path if linked else None
@@ -183,8 +196,7 @@ def _is_unchanged(job: Job, settings: DatasetSettings, link: bool, staged: Stage
     if job.twin is None:
         return False
     try:
-        with job.open(settings) as episode:
-            same = staging.content_digest(job.row.streams, episode) == job.twin.digest
+        same = job.digest(settings, job.twin.link) == job.twin.digest
     except BadEpisode:
         return False
     if same:

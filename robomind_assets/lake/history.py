@@ -1,0 +1,85 @@
+"""A table's snapshots, tags and schemas as plain files, since pypaimon cannot open a table with a torn one."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pyarrow.fs import FileSelector
+
+from robomind_assets import storage
+from robomind_assets.lake import internals
+from robomind_assets.lake.database import FORMAT_OPTION, Database
+from robomind_assets.lake.internals import Snapshot
+from robomind_assets.records import Record
+
+
+class History:
+    """Files are named as Paimon names them: `snapshot-7`, `tag-v2`, `schema-0`. One that is torn reads as None."""
+
+    def __init__(self, db: Database, table: str) -> None:
+        self.table, self.folder, self._file_io = table, f"{db.folder}/{table}", db.catalog.file_io
+        self.record = next((each for each in Record.__subclasses__() if each.table == table), None)
+
+    def numbers(self, kind: str) -> list[int]:
+        """Of the snapshots or the schemas, oldest first."""
+        return sorted(int(name) for name in self._names(kind) if re.fullmatch(r"[0-9]+", name))
+
+    def tag_names(self) -> list[str]:
+        return self._names("tag")
+
+    def path(self, kind: str, name: object) -> str:
+        return f"{self.folder}/{kind}/{kind}-{name}"
+
+    def snapshot(self, number: int) -> Snapshot | None:
+        return _parsed(self.path("snapshot", number), internals.parse_snapshot)
+
+    def tag(self, name: str) -> Snapshot | None:
+        return _parsed(self.path("tag", name), internals.parse_snapshot)
+
+    def schema_options(self, number: int) -> dict[str, str] | None:
+        options: dict[str, str] | None = _parsed(self.path("schema", number), lambda text: json.loads(text)["options"])
+        return options
+
+    def hint(self, name: str) -> int | None:
+        number: int | None = _parsed(f"{self.folder}/snapshot/{name}", int)
+        return number
+
+    def set_hint(self, name: str, number: int) -> None:
+        if self.hint(name) != number:
+            self._file_io.overwrite_file_utf8(f"{self.folder}/snapshot/{name}", str(number))
+
+    def copy(self, source: str, target: str) -> None:
+        """A tag is a copy of its snapshot, so either restores the other."""
+        self._file_io.overwrite_file_utf8(target, storage.read_bytes(source).decode())
+
+    def delete(self, path: str) -> None:
+        self._file_io.delete(path)
+
+    def _names(self, kind: str) -> list[str]:
+        names = storage.children(f"{self.folder}/{kind}")
+        return [name.removeprefix(f"{kind}-") for name in names if name.startswith(f"{kind}-")]
+
+
+def our_tables(db: Database) -> list[History]:
+    """The tables that this program wrote. Users may keep tables of their own in a dataset's database."""
+    filesystem, path = storage.filesystem(db.folder)
+    entries = filesystem.get_file_info(FileSelector(path, allow_not_found=True))
+    found = (History(db, name) for name in sorted(each.base_name for each in entries if not each.is_file))
+    return [each for each in found if _is_ours(each)]
+
+
+def _is_ours(history: History) -> bool:
+    options = history.schema_options(0)
+    return history.table == "frames" or bool(history.record) if options is None else FORMAT_OPTION in options
+
+
+def _parsed(path: str, parse: Callable[[str], Any]) -> Any:
+    try:
+        content = storage.read_bytes(path)
+    except FileNotFoundError:
+        return None
+    try:
+        return parse(content.decode())
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None

@@ -1,0 +1,149 @@
+"""Torn snapshots, schemas, tags and hints are put right by the next build."""
+
+import pytest
+
+import robomind_assets as rm
+from robomind_assets.lake import recovery
+from tests import faults
+from tests.factories import STAGES, Project
+from tests.faults import add, clone, content, folder
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("built"))
+    paths = [add(project, "a"), add(project, "b")]
+    project.build()
+    paths.append(add(project, "c"))
+    project.build()
+    return project, paths
+
+
+@pytest.fixture(scope="module")
+def unreleased(built):
+    """The same, with one more episode that has been through every stage but the release."""
+    project = clone(built[0], built[0].root / "unreleased")
+    project.data = project.root / "data"
+    paths = [add(project, name) for name in "abcd"]
+    project.build(STAGES[:-1])
+    return project, paths
+
+
+def tables(project):
+    return [path.name for path in folder(project, "").iterdir() if path.is_dir()]
+
+
+def newest(project, table, kind):
+    return max(folder(project, table).glob(f"{kind}/{kind}-*"), key=lambda path: (len(path.name), path.name))
+
+
+def tear(path, share=0.5):
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+
+
+def repair(project):
+    notes = []
+    recovery.repair(project.db, notes.append)
+    return notes
+
+
+def test_whole_tables_are_left_alone(built):
+    before = built[0].files()
+    assert repair(built[0]) == []
+    assert built[0].files() == before
+
+
+@pytest.mark.parametrize(("kind", "share"), [("snapshot", 0), ("snapshot", 0.5), ("tag", 0.5)])
+def test_a_snapshot_and_its_tag_restore_each_other(built, tmp_path, kind, share):
+    project = clone(built[0], tmp_path)
+    faults.gc(project)
+    expected = content(project, "v2")
+    for table in tables(project):
+        if (folder(project, table) / "tag").exists():
+            tear(newest(project, table, kind), share)
+        (folder(project, table) / "snapshot" / "LATEST").write_bytes(b"\0\xff" if share else b"")
+    if kind == "snapshot":
+        assert content(project, "v2") == expected
+    results = project.build()
+    assert (results["store_frames"].stored, results["publish_release"].new) == (0, False)
+    assert content(project, "v2") == expected
+    assert repair(project) == []
+    for table in tables(project):
+        hint = (folder(project, table) / "snapshot" / "LATEST").read_text()
+        assert newest(project, table, "snapshot").name == f"snapshot-{hint}"
+
+
+@pytest.mark.parametrize(
+    ("torn", "collected", "stored_again"),
+    [
+        (["frames"], False, 0),
+        (["frame_ledger"], False, 0),
+        (["frames"], True, 1),
+        (["frame_ledger"], True, 1),
+        (["episodes", "raw_files", "train_statistics"], False, 1),
+    ],
+)
+def test_a_torn_snapshot_without_a_tag_costs_its_step(unreleased, tmp_path, torn, collected, stored_again):
+    project = clone(unreleased[0], tmp_path)
+    if collected:
+        faults.gc(project)
+    for table in torn:
+        tear(newest(project, table, "snapshot"))
+    faults.assert_holds(project, unreleased[1][:3], "v2")
+    results = project.build()
+    assert (results["store_frames"].stored, results["derive_canonical_actions"].updated) == (stored_again, 1)
+    faults.assert_holds(project, unreleased[1])
+    faults.gc(project)
+    assert faults.verify(project).problems == []
+
+
+def test_the_very_first_snapshots_torn(project):
+    paths = [add(project, "a")]
+    project.build(STAGES[:3])
+    for table in ("frame_ledger", "raw_files"):
+        tear(newest(project, table, "snapshot"), 0)
+    project.build()
+    faults.assert_holds(project, paths)
+
+
+def test_torn_schemas(built, tmp_path):
+    project = clone(built[0], tmp_path)
+    for table in ("episodes", "releases"):
+        tear(newest(project, table, "schema"))
+    used = newest(project, "frames", "schema")
+    used.with_name("schema-9").write_text("")
+    assert not project.build()["publish_release"].new
+    faults.assert_holds(project, built[1])
+
+    tear(used)
+    before = project.files()
+    with pytest.raises(rm.RobomindError, match=f"{used} is damaged. Restore it"):
+        project.build()
+    assert project.files() == before
+
+
+def test_a_tag_that_cannot_be_restored_gets_a_new_release(unreleased, tmp_path):
+    project = clone(unreleased[0], tmp_path)
+    faults.gc(project)
+    tear(newest(project, "frames", "tag"))
+    unreleased[1][3].rename(hidden := tmp_path / "hidden")
+    try:
+        assert project.build(prune=True)["publish_release"].release.name == "v3"
+    finally:
+        hidden.rename(unreleased[1][3])
+    faults.assert_holds(project, unreleased[1][:3])
+    (problem,) = faults.verify(project).problems
+    assert (problem.table, problem.releases) == ("frames", ["v2"])
+    with pytest.raises(rm.RobomindError, match=r"Nothing was removed.*tag-v2"):
+        faults.gc(project)
+    faults.gc(project, "v2")
+    assert faults.verify(project).problems == []
+
+
+def test_released_frames_are_never_rolled_back(built, tmp_path):
+    project = clone(built[0], tmp_path)
+    for kind in ("snapshot", "tag"):
+        tear(newest(project, "frame_ledger", kind))
+    with pytest.raises(rm.RobomindError, match="lost the snapshot that describes v2"):
+        project.build()
+    faults.assert_holds(project, built[1])
