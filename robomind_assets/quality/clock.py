@@ -30,7 +30,7 @@ def clock_spans(clock: Clock, ticks: Array, gap_frames: int) -> Iterator[Span]:
     if ticks.dtype.kind == "f":
         least = max(least, 2 * float(np.spacing(np.abs(ticks).max())) * clock.seconds_per_tick)
     late = seconds - period * np.arange(len(seconds))
-    for frame in np.flatnonzero(np.isfinite(steps) & (steps - period > least)):
+    for frame in np.flatnonzero(np.isfinite(steps) & (steps - period > least)).tolist():
         before, after = late[max(frame + 1 - SETTLING, 0) : frame + 1], late[frame + 1 : frame + 1 + SETTLING]
         if after.min() - before.max() > (least / 2 if period else least):
             yield span("timestamp_gap", clock.signal, frame, frame + 1, steps[frame])

@@ -20,7 +20,8 @@ def span_findings(episode: Measured, limits: Quality) -> Iterator[Finding]:
     idle = episode.spans("idle_head", "idle_tail")
     for at in episode.measurement.signal_spans + episode.measurement.picture_spans:
         kind, value, seconds = at["kind"], at["value"], episode.seconds(at)
-        camera, frames = at["stream"].rpartition(".")[2], at["end_frame"] - at["start_frame"] + 1
+        camera = next((each.name for each in episode.row.streams.cameras if each.key == at["stream"]), "")
+        frames = at["end_frame"] - at["start_frame"] + 1
         counted = f"{frames:,} frame{'s' * (frames > 1)}"
         if kind == "timestamp_gap":
             message = f"The clock moves on by {value:.3g} s from one frame to the next."

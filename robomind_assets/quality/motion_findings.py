@@ -55,9 +55,10 @@ class MotionJudge:
         """A fault is reported once: a stuck state is also far from its action, and jumps when it comes free."""
         if not episode.measurement.travel:
             return []
-        robot, found = self._anatomy(episode), []
+        robot, found = self._anatomy(episode), list[Finding]()
         if episode.seconds() >= self._limits.stuck_seconds:
-            found += [*self._stuck(robot, episode), *self._grippers(robot, episode)]
+            found += self._stuck(robot, episode)
+            found += self._grippers(robot, episode, {each["stream"] for each in found if each["start_frame"] == 0})
         stuck, gaps = [each for each in found if each["kind"] == "stuck_signal"], episode.spans("timestamp_gap")
 
         def explained(at: Span) -> bool:
@@ -155,14 +156,14 @@ class MotionJudge:
                     strokes[task, component] = usual
         return strokes
 
-    def _grippers(self, robot: Anatomy, episode: Measured) -> Iterator[Finding]:
+    def _grippers(self, robot: Anatomy, episode: Measured, stuck: set[str | None]) -> Iterator[Finding]:
         """One finding for a hand at most, and only if all of its fingers agree."""
         measured, limits = episode.measurement, self._limits
         hands, reported = defaultdict(list), set()
         for index in robot.grippers.tolist():
             hands[robot.components[index].side, robot.components[index].feature].append(index)
         for (side, feature), fingers in hands.items():
-            if side in reported:
+            if side in reported or stuck & {STATE, robot.components[fingers[0]].signal}:
                 continue
             ratios = {i: measured.reach[i] / self._gripper_reach[i] for i in fingers if i in measured.strokes}
             strokes = {i: self._stroke[episode.row.task, i] for i in fingers if (episode.row.task, i) in self._stroke}

@@ -1,11 +1,13 @@
 """Measuring one episode's colour pictures. Stored lengths and checksums say where to look; few are decoded."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 
+from robomind_assets.layout import Array
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, UndecodablePicture
 from robomind_assets.quality.measurements import MOST_SPANS, Span, repeats, runs, span
 from robomind_assets.settings.quality import Quality
@@ -17,15 +19,22 @@ UNSEEN, SOUND, BLACK, UNDECODABLE = range(4)
 FAULTS = {BLACK: "black_picture", UNDECODABLE: "undecodable_picture"}
 # Pictures under this part of the camera's usual length have lost much of their detail.
 SHORT = 0.6
-# Inside a fault, frames are skipped while their lengths stay within ALIKE of each other.
-STRIDE, ALIKE = 16, 1.1
+# Among black pictures, up to STRIDE are skipped at a time if their lengths differ by a tenth and a header at most.
+STRIDE, ALIKE, HEADER_BYTES = 16, 1.1, 32
+# A packet of differences that is this part of a keyframe's length paints a new picture.
+REPAINT = 0.3
+# Packets do not keep one length for this many frames by chance.
+NO_CHANCE = 8
+# In levels out of 255: how far coding moves a pixel of one picture from the same keyframe, and from another.
+ROUNDING, CODING_NOISE = 1, 16
 
 
 def measure_pictures(reader: ClipReader, clips: Sequence[Clip], limits: Quality) -> dict[str, Any]:
     """The picture columns of a `Measurement`. Raises DamagedPicture if the stored bytes cannot be had."""
+    surveys = ((_VideoSurvey if clip.camera.is_video else _Survey)(reader, clip, limits) for clip in clips)
     contents = b"".join(clip.spans[:, 1:].tobytes() for clip in clips)
     return {
-        "picture_spans": [each for clip in clips for each in _Survey(reader, clip, limits).spans()],
+        "picture_spans": [each for survey in surveys for each in survey.spans()],
         "pictures_digest": hashlib.sha256(contents).hexdigest()[:32] if clips else "",
     }
 
@@ -36,48 +45,61 @@ class _Survey:
     def __init__(self, reader: ClipReader, clip: Clip, limits: Quality) -> None:
         self._reader, self._clip, self._limits = reader, clip, limits
         self._size = -(-clip.camera.height // SHRINK), -(-clip.camera.width // SHRINK)
-        self._lengths, self._checksums = clip.spans[:, 1], clip.spans[:, 2]
+        self._lengths = clip.spans[:, 1]
         self._verdicts = np.where(self._lengths == NO_PICTURE, UNDECODABLE, UNSEEN)
         self._brightness = np.zeros(len(clip))
+        self._seen: dict[Hashable, tuple[int, float]] = {}
 
     def spans(self) -> Iterator[Span]:
-        same = (self._checksums[1:] == self._checksums[:-1]) & (self._lengths[1:] == self._lengths[:-1])
-        frozen, key = repeats(same), self._clip.camera.key
-        if self._limits.decode_all:
-            for frame in range(len(self._clip)):
-                self._verdict(frame)
-        else:
+        key = self._clip.camera.key
+        for frame in range(len(self._clip)) if self._limits.decode_all else ():
+            self._verdict(frame)
+        frozen = repeats(self._same_as_next())
+        if not self._limits.decode_all:
             self._sample([start for start, _ in frozen])
         for verdict, kind in FAULTS.items():
             for start, end in runs(self._verdicts == verdict):
                 yield span(kind, key, start, end, self._brightness[start : end + 1].max())
         yield from (span("frozen_picture", key, start, end) for start, end in frozen if self._verdict(start) == SOUND)
 
+    def _same_as_next(self) -> Array:
+        contents = self._clip.spans[:, 1:]
+        return np.asarray((contents[1:] == contents[:-1]).all(axis=1))
+
+    def _content(self, frame: int) -> Hashable:
+        """Equal for frames that are known to look the same."""
+        return self._clip.spans[frame, 1:].tobytes()
+
+    def _spot_checks(self) -> list[int]:
+        """Frames that are worth a look although they are not short."""
+        count = len(self._clip)
+        if self._lengths.min() == self._lengths.max():
+            # Uncompressed pictures all have one length, which tells nothing.
+            return list(range(0, count, -(-count // MOST_SPANS)))
+        return [int(self._lengths.argmax())]
+
     def _sample(self, suspects: list[int]) -> None:
         lengths = self._lengths
         shortest_first = np.argsort(lengths, kind="stable")
         usual = lengths[shortest_first[len(lengths) // 2]]
         suspects += [start + int(lengths[start : end + 1].argmin()) for start, end in runs(lengths < SHORT * usual)]
-        if lengths[shortest_first[0]] == lengths[shortest_first[-1]]:
-            # Uncompressed pictures all have one length, which tells nothing.
-            suspects += range(0, len(lengths), -(-len(lengths) // MOST_SPANS))
-        for frame in (*suspects, shortest_first[-1], len(lengths) // 2):
+        for frame in suspects + self._spot_checks():
             self._follow(frame)
         for _ in range(MOST_SPANS):
             unexplained = shortest_first[self._verdicts[shortest_first] <= SOUND]
-            if not len(unexplained) or self._follow(unexplained[0]) == SOUND:
+            if not len(unexplained) or self._follow(int(unexplained[0])) == SOUND:
                 break
 
     def _follow(self, frame: int) -> int:
         """Look at a frame and, if it is at fault, outwards from it until the fault ends."""
         verdict = self._verdict(frame)
         for direction in (-1, 1) if verdict != SOUND else ():
-            here, stride = frame, STRIDE
+            here, stride = frame, STRIDE if verdict == BLACK else 1
             while 0 <= here + direction < len(self._clip):
                 there = min(max(here + direction * stride, 0), len(self._clip) - 1)
                 between = slice(min(here, there), max(here, there) + 1)
-                lengths = self._lengths[between]
-                if (stride == 1 or lengths.max() <= ALIKE * lengths.min()) and self._verdict(there) == verdict:
+                alike = self._lengths[between].max() <= ALIKE * self._lengths[between].min() + HEADER_BYTES
+                if (stride == 1 or alike) and self._verdict(there) == verdict:
                     self._verdicts[between], here = verdict, there
                 elif stride == 1:
                     break
@@ -87,11 +109,66 @@ class _Survey:
 
     def _verdict(self, frame: int) -> int:
         if self._verdicts[frame] == UNSEEN:
-            try:
-                brightness = self._reader.decode(self._clip, [int(frame)], self._size).mean()
-                verdict = BLACK if brightness < self._limits.black_level else SOUND
-            except UndecodablePicture:
-                brightness, verdict = 0, UNDECODABLE
-            copies = (self._checksums == self._checksums[frame]) & (self._lengths == self._lengths[frame])
-            self._verdicts[copies], self._brightness[copies] = verdict, brightness
+            if (content := self._content(frame)) not in self._seen:
+                picture = self._picture(frame)
+                brightness = 0.0 if picture is None else sum(cv2.mean(picture)) / 3
+                verdict = UNDECODABLE if picture is None else BLACK if brightness < self._limits.black_level else SOUND
+                self._seen[content] = verdict, brightness
+            self._verdicts[frame], self._brightness[frame] = self._seen[content]
         return int(self._verdicts[frame])
+
+    def _picture(self, frame: int) -> Array | None:
+        try:
+            return np.asarray(self._reader.decode(self._clip, [frame], self._size)[0])
+        except UndecodablePicture:
+            return None
+
+
+class _VideoSurvey(_Survey):
+    """Only a keyframe's bytes tell of its picture, so each frame goes by the keyframe before it."""
+
+    def __init__(self, reader: ClipReader, clip: Clip, limits: Quality) -> None:
+        super().__init__(reader, clip, limits)
+        keys = np.sort(clip.track.ordinals[clip.track.is_key.astype(bool)])
+        keys = keys[(keys >= 0) & (keys < len(clip))]
+        self._keys = keys if len(keys) else np.zeros(1, int)
+        self._lengths = self._lengths[
+            self._keys[np.maximum(self._keys.searchsorted(np.arange(len(clip)), "right") - 1, 0)]
+        ]
+        self._same = np.zeros(len(clip) - 1, bool)
+        self._last: tuple[int, Array | None] = -1, None
+
+    def _content(self, frame: int) -> Hashable:
+        return frame
+
+    def _spot_checks(self) -> list[int]:
+        """Darkness between keyframes shows as packets that say nothing new, and then one with a whole picture."""
+        packets = self._clip.spans[:, 1].copy()
+        packets[self._keys] = 0
+        largest = int(packets.argmax())
+        frames = [largest - 1] if largest and packets[largest] > REPAINT * self._lengths.max() else []
+        return frames + [start for start, _ in runs((packets[1:] == packets[:-1]) & (packets[1:] > 0), NO_CHANCE)]
+
+    def _same_as_next(self) -> Array:
+        """Keyframes coded from one picture have one length and decode alike. The frames around them are compared."""
+        bounds, lengths = [0, *self._keys.tolist(), len(self._clip) - 1], self._lengths[self._keys]
+        for first, last in runs(lengths[1:] == lengths[:-1]):
+            before, start, end, after = bounds[first], bounds[first + 1], bounds[last + 2], bounds[last + 3]
+            if end - start < NO_CHANCE or _differ(held := self._picture(start), self._picture(end), 0):
+                continue
+            differing = [f for f in range(before, start) if _differ(self._picture(f), held, CODING_NOISE)]
+            changed = (f for f in range(end + 1, after + 1) if _differ(self._picture(f), held, CODING_NOISE))
+            self._same[max(differing, default=before - 1) + 1 : next(changed, after + 1) - 1] = True
+        return self._same
+
+    def _picture(self, frame: int) -> Array | None:
+        """Frames that happen to be decoded in a row are compared too: all of them, under `decode_all`."""
+        picture = super()._picture(frame)
+        if self._last[0] == frame - 1 and not _differ(picture, self._last[1], ROUNDING):
+            self._same[frame - 1] = True
+        self._last = frame, picture
+        return picture
+
+
+def _differ(one: Array | None, other: Array | None, levels: int) -> bool:
+    return one is None or other is None or cv2.norm(one, other, cv2.NORM_INF) > levels

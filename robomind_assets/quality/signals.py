@@ -29,9 +29,8 @@ STROKE_LEVELS = 8
 @np.errstate(all="ignore")
 def measure_signals(robot: Anatomy, signals: Mapping[str, Array], limits: Quality) -> dict[str, Any]:
     """The signal columns of a `Measurement`."""
-    clock, spans = robot.layout.clock, []
-    if clock:
-        spans += clock_spans(clock, signals[clock.signal], limits.gap_frames)
+    clock = robot.layout.clock
+    spans = list(clock_spans(clock, signals[clock.signal], limits.gap_frames)) if clock else []
     values = _components(robot, signals)
     if values is None:
         return _columns(spans)
@@ -122,15 +121,21 @@ def _idle(robot: Anatomy, signals: Mapping[str, Array], values: Array, scale: Ar
         travel = np.ptp(body, axis=1)
         moving = _more_than_noise(travel, np.diff(body))
         values, scale = np.concatenate([values, body[moving]]), np.concatenate([scale, travel[moving]])
-    head, tail = (
-        int((np.abs(each - each[:, :1]) > limit * scale[:, None]).any(axis=0).argmax()) - 1
-        for each in (values, values[:, ::-1])
-    )
+    head, tail = (_last_at_rest(each, scale, limit) for each in (values, values[:, ::-1]))
     if head + tail < frames:
         if head >= LEAST_FRAMES:
             yield span("idle_head", "", 0, head - 1)
         if tail >= LEAST_FRAMES:
             yield span("idle_tail", "", frames - tail, frames - 1)
+
+
+def _last_at_rest(values: Array, scale: Array, limit: float) -> int:
+    """A hand on a leader arm trembles. So find the first clear move, and go back to where it rose out of the tremor."""
+    distance = (np.abs(values - values[:, :1]) / scale[:, None]).max(axis=0, initial=0)
+    before = distance[: (distance > limit).argmax()]
+    if len(before) <= LEAST_FRAMES:
+        return 0
+    return int(np.flatnonzero(before <= 2 * np.sort(before)[len(before) // 4])[-1])
 
 
 def _held(robot: Anatomy, same_as_next: Array, values: Array, scale: Array) -> Iterator[Span]:

@@ -31,7 +31,7 @@ class Quality(Section):
     frozen_seconds: PositiveFloat = 0.5
     black_level: Annotated[float, Field(ge=0, le=255)] = 8.0
     gap_frames: PositiveInt = 3
-    idle_travel: Fraction = 0.02
+    idle_travel: Fraction = 0.1
     idle_seconds: PositiveFloat = 1.0
     length_ratio: Ratio = 3.0
 

@@ -19,9 +19,9 @@ from robomind_assets.records import Finding, QualityRow
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.stages.curation import curate
 from robomind_assets.stages.run import Run, StoredEpisode
-from robomind_assets.stages.selection import _released
+from robomind_assets.stages.selection import released
 
-MEASURING_METHOD, JUDGING_METHOD = "measure@1", "judge@1"
+MEASURING_METHOD, JUDGING_METHOD = "measure@2", "judge@1"
 # The findings' snapshot names everything that they were judged from, so that a re-run need not read the measurements.
 JUDGED_FROM = "robomind.judged-from"
 
@@ -159,7 +159,7 @@ def _judge(run: Run, episodes: list[StoredEpisode], measurements: Mapping[str, M
 
     if episodes:
         curated, _ = curate(
-            (_released(run, each, reported(each.episode_key)) for each in episodes), run.dataset.curation
+            (released(run, each, reported(each.episode_key)) for each in episodes), run.dataset.curation
         )
         for key, finding in label_findings(measured, {each.episode_key: each for each in curated}):
             found[key].append(finding)
