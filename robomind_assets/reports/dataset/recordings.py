@@ -12,6 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from robomind_assets.errors import RobomindError
@@ -30,6 +31,8 @@ SHEET_HEIGHT = 8192
 WIDEST_VIEW = 1280
 THUMBNAIL_HEIGHT = 120
 BLANK = 40
+# Each picture's edge is repeated around it, or JPEG would tint it with its neighbour's colours.
+MARGIN = 8
 UNREACHABLE = "unreachable"
 
 
@@ -151,14 +154,16 @@ def _film(job: Job, reader: ClipReader, folder: Path) -> dict[str, Any]:
     stops, cameras = job.plan.stops, job.plan.episode.streams.colour_cameras
     views = [_View(reader, *each, job.plan.detail.height) for each in zip(cameras, job.clips, strict=True)]
     quality = job.plan.detail.quality
-    *lefts, width = accumulate((view.width for view in views), initial=0)
-    height = max(view.height for view in views)
+    *lefts, width = accumulate((view.width + 2 * MARGIN for view in views), initial=0)
+    height = max(view.height for view in views) + 2 * MARGIN
     rows = max(1, min(SHEET_PIXELS // (width * height), SHEET_HEIGHT // height))
     for number, first in enumerate(range(0, len(stops), rows)):
         frames = stops[first : first + rows]
         sheet = np.full((len(frames), height, width, 3), BLANK, np.uint8)
         for view, left in zip(views, lefts, strict=True):
-            sheet[:, : view.height, left : left + view.width] = view.read(frames)
+            for row, picture in zip(sheet, view.read(frames), strict=True):
+                framed = cv2.copyMakeBorder(picture, MARGIN, MARGIN, MARGIN, MARGIN, cv2.BORDER_REPLICATE)
+                row[: len(framed), left : left + framed.shape[1]] = framed
         (folder / f"{number}.jpg").write_bytes(pictures.encode_jpeg(sheet.reshape(-1, width, 3), quality))
     small = _View(reader, cameras[0], job.clips[0], THUMBNAIL_HEIGHT)
     (folder / "thumbnail.jpg").write_bytes(pictures.encode_jpeg(small.read([stops[len(stops) // 2]])[0], quality))
@@ -167,4 +172,4 @@ def _film(job: Job, reader: ClipReader, folder: Path) -> dict[str, Any]:
         | {"gaps": view.gaps, "reason": view.reason}
         for view, left in zip(views, lefts, strict=True)
     ]
-    return {"cameras": described, "rowsPerSheet": rows, "rowHeight": height}
+    return {"cameras": described, "rowsPerSheet": rows, "rowHeight": height, "margin": MARGIN}

@@ -8,6 +8,7 @@ const viewer = (() => {
   let findingFrames = [];
 
   const frameRange = ({ start_frame: start, end_frame: end }) => (start === end ? `frame ${start}` : `frames ${start}–${end}`);
+  const isWhole = (mark, episode) => mark.end_frame - mark.start_frame + 1 === episode.frames;
   const shellWord = (text) => (/^[\w./:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
   function heading(episode, notes) {
@@ -21,7 +22,7 @@ const viewer = (() => {
     const remarks = [
       episode.excluded && `Excluded by the rule ${episode.excluded}.`,
       !episode.success && `A failed attempt${notes.failure ? `: ${notes.failure}` : "."}`,
-      episode.success && !episode.excluded && !episode.used && "Not used by default: it lacks one of the usual cameras.",
+      lacksCamera(episode) && "Not used by default: it lacks one of the usual cameras.",
       isTrimmed(episode) && `Trimmed to frames ${episode.kept[0]}–${episode.kept[1] - 1}.`,
     ];
     return box(
@@ -39,13 +40,13 @@ const viewer = (() => {
   function lane(episode, mark, className, title, text) {
     const label = element("button", { onclick: () => player.seek(mark.start_frame), title: text }, title);
     const bar = spanning(box(`mark ${className}`), mark.start_frame, mark.end_frame, episode.frames);
-    const caption = span("caption", text && `${text} `, span("quiet", frameRange(mark)));
+    const caption = span("caption", text && `${text} `, !isWhole(mark, episode) && span("quiet", frameRange(mark)));
     const made = box("lane", label, box("", box("strip", bar, box("cursor")), caption));
     return { made, show: (frame) => made.classList.toggle("now", covers(mark, frame)) };
   }
 
   function scrubber(episode, { stops }, findings) {
-    const marks = findings.map((each) => spanning(box(`band ${gravity(each.severity)}`), each.start_frame, each.end_frame, episode.frames));
+    const marks = findings.filter((each) => !isWhole(each, episode)).map((each) => band(each, episode.frames));
     const sparse = stops.length < episode.frames && stops.length < 60;
     const pictured = sparse ? stops.map((frame) => spanning(box("stop"), frame, frame, episode.frames)) : [];
     const track = box("strip", ...marks, ...trimmedAway(episode), ...pictured, box("cursor"), player.slider);

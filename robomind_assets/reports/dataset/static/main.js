@@ -13,7 +13,7 @@
       byId(name).hidden = name !== tab;
       byId(`${name}-tab`).ariaCurrent = name === tab;
     }
-    byId("episodes").classList.toggle("reading", Boolean(named));
+    byId("episodes").classList.toggle("opened", Boolean(named));
     const episode = tab === "episodes" ? (named ?? list.current() ?? list.neighbour(1)) : undefined;
     if (episode) list.select(episode);
     viewer.open(named || !narrow.matches ? episode : undefined);

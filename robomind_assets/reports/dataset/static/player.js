@@ -76,13 +76,14 @@ class Player {
   }
 
   async paint(stop) {
-    const { rowsPerSheet, rowHeight } = this.recording;
+    const { rowsPerSheet, rowHeight, margin } = this.recording;
     const number = Math.floor(stop / rowsPerSheet);
     const sheet = await this.sheet(number);
     if (stop !== this.stop) return;
+    const top = (stop % rowsPerSheet) * rowHeight;
     for (const { camera, canvas, gap, alarm, figure, faults } of this.views) {
       const { left, width, height } = camera;
-      if (sheet) canvas.getContext("2d").drawImage(sheet, left, (stop % rowsPerSheet) * rowHeight, width, height, 0, 0, width, height);
+      if (sheet) canvas.getContext("2d").drawImage(sheet, left + margin, top + margin, width, height, 0, 0, width, height);
       gap.textContent = sheet ? Player.GAPS[camera.gaps[this.frame]] : "Missing from the report's folder";
       alarm.textContent = words(faults.find((each) => covers(each, this.frame))?.kind ?? "");
       figure.dataset.frame = this.frame;

@@ -18,7 +18,14 @@ function trimmedAway({ kept: [start, stop], frames }) {
   ];
 }
 
+function band(finding, frames) {
+  return spanning(box(`band ${gravity(finding.severity)}`), finding.start_frame, finding.end_frame, frames);
+}
+
 const plots = (() => {
+  const axisLabel = (value) => (value && Math.abs(value) < 0.01 ? value.toExponential(0) : rounded(value, Math.abs(value) < 1 ? 2 : 3));
+  const mentions = ({ message }, { name, role }) => ` ${message}`.includes(` ${name} of the ${role}`);
+
   function columns(packed, width) {
     const values = new Float32Array(Uint8Array.from(atob(packed), (each) => each.charCodeAt(0)).buffer);
     return Array.from({ length: width }, (_, column) =>
@@ -63,9 +70,8 @@ const plots = (() => {
     const [low, high] = [Math.min, Math.max].map((pick) =>
       pick(...lines.map((each) => each.outline.reduce((a, b) => pick(a, b)))),
     );
-    const named = findings.filter((each) => `${each.stream} ${each.message}`.split(/[^\w.]+|\.(?!\w)/).some((word) => names.includes(word)));
-    const idle = findings.filter((each) => /^(idle|timestamp)_/.test(each.kind));
-    const band = (each) => spanning(box(`band ${gravity(each.severity)}`), each.start_frame, each.end_frame, episode.frames);
+    const named = findings.filter((each) => lines.some((line) => mentions(each, line)));
+    const general = findings.filter((each) => /^(idle|timestamp)_/.test(each.kind));
     const readings = lines.map((each) => span(`reading ${each.role}`));
     const figure = element(
       "figure",
@@ -73,11 +79,11 @@ const plots = (() => {
       element("figcaption", {}, span("name", names.join(" / ")), ...readings),
       box(
         "strip",
-        ...[...idle, ...named].map(band),
+        ...[...general, ...named].map((each) => band(each, episode.frames)),
         curves(lines, low, high),
         ...trimmedAway(episode),
-        span("high", rounded(high)),
-        span("low", rounded(low)),
+        span("high", axisLabel(high)),
+        span("low", axisLabel(low)),
         box("cursor"),
       ),
     );

@@ -14,12 +14,13 @@ const box = (className, ...children) => element("div", { className }, ...childre
 const span = (className, ...children) => element("span", { className }, ...children);
 const thousands = (number) => number.toLocaleString("en");
 const words = (kind) => kind.replaceAll("_", " ");
-const rounded = (number) => String(Number(number.toPrecision(4)));
+const rounded = (number, digits = 4) => String(Number(number.toPrecision(digits)));
 const seconds = (frames, fps) => (fps ? `${(frames / fps).toFixed(1)} s` : "");
 const gravity = (severity) => (severity >= 0.6 ? "grave" : "mild");
 const isTrimmed = (episode) => episode.kept[1] - episode.kept[0] < episode.frames;
 // Published steps may have their ends the wrong way round.
 const covers = ({ start_frame: start, end_frame: end }, frame) => (frame - start) * (frame - end) <= 0;
+const lacksCamera = (episode) => episode.success && !episode.excluded && !episode.used;
 const recordingOf = (episode, file) => `episodes/${episode.recording}/${file}`;
 
 function thumbnail(episode) {
@@ -34,6 +35,7 @@ function chips(episode) {
     episode.excluded && span("chip", "excluded"),
     ...episode.kinds.map((kind, place) => span(`chip ${place ? "mild" : gravity(episode.severity)}`, words(kind))),
     !episode.success && span("chip", "failed"),
+    lacksCamera(episode) && span("chip", "lacks a camera"),
     isTrimmed(episode) && span("chip", "trimmed"),
   );
 }
