@@ -19,7 +19,8 @@ import sys, time
 from robomind_assets import settings
 from robomind_assets.stages import episode_quality, episodes, frames, raw_files, run
 with run.open_run(settings.load(data=sys.argv[1], warehouse=sys.argv[2], link=True), "h5_agilex_3rgb") as opened:
-    for stage in raw_files.list_raw_files, episodes.describe_episodes, frames.store_frames, episode_quality.check_episodes:
+    raw_files.list_raw_files(opened), episodes.describe_episodes(opened)
+    for stage in frames.store_frames, episode_quality.check_episodes:
         started = time.perf_counter(); stage(opened); print(time.perf_counter() - started)"""
 
 

@@ -19,6 +19,7 @@ WANTED = {"3_eggplantOven": "open it, then close it", "3_eggplantoven": "放好"
     "text",
     [
         ',task,instruction\n0,3_eggplantOven,"open it, then close it"\n1,3_eggplantoven,放好\n2,3_eggplantoven,放好\n',
+        'task,instruction,\n3_eggplantOven,"open it, then close it",0\n3_eggplantoven,放好,1\n',
         "Task;Instruction\r\n3_eggplantOven;open it, then close it\r\n\r\n;\r\n3_eggplantoven;放好",
         "Instructions, v1.2\n\nINSTRUCTION\t task \nopen it, then close it\t3_eggplantOven \n放好\t3_eggplantoven\n",
         'task, instruction,,\r3_eggplantOven, "open it, then close it",,\r3_eggplantoven, 放好,,\rblank,\r',
@@ -31,6 +32,7 @@ def test_instructions_as_people_save_them(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("task,instruction,,\na,one,two,\n", "line 2: more cells than columns"),
         ("name,text\na,b\n", "no header"),
         ("task,instruction\na,one,two\n", "line 2: more cells than columns"),
         ("task,instruction\na,one\na,two\n", "line 3: task a has two different instructions"),

@@ -1,6 +1,7 @@
 """The `robomind` command: arguments in, one call, a printed result."""
 
 import importlib
+import io
 import sys
 
 from robomind_assets.cli.app import app, say
@@ -12,6 +13,8 @@ for _commands in ("demo", "build", "ui", "status", "inspect", "report", "lerobot
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Keys may hold any script, and the terminal may not.
     try:
         app(prog_name="robomind")
     except (RobomindError, OSError) as error:

@@ -25,7 +25,9 @@ class Listed:
 def list_raw_files(run: Run) -> Listed:
     """Record what is there now. A source that is gone keeps its row, and so its episode, unless the user prunes."""
     before = {raw.episode_key: raw for raw in run.db.rows(RawFile)}
-    found = sources.raw_files(run.settings, run.db.dataset)
+    # A source may name episodes whose files are gone. Those already known keep their rows, like any that is unseen.
+    listed = sources.raw_files(run.settings, run.db.dataset)
+    found = [raw for raw in listed if raw.present or raw.episode_key not in before or run.settings.prune]
     _check(run, found)
     keys = {raw.episode_key for raw in found}
     unseen = [replace(raw, present=False) for key, raw in before.items() if key not in keys]

@@ -95,12 +95,14 @@ def read_instructions(text: str, path: str) -> dict[str, str]:
 
 
 def _instruction_rows(header: list[str], rows: Iterable[tuple[int, list[str]]], path: str) -> dict[str, str]:
-    width = max(i for i, name in enumerate(header) if name) + 1
+    after = header.index("instruction") + 1
+    unnamed = [not name for name in (*header, "")]
     instructions: dict[str, str] = {}
     for line, row in rows:
-        cells = [cell.strip() for cell in row] + [""] * width
+        cells = [cell.strip() for cell in row] + [""] * len(unnamed)
         task, instruction = cells[header.index("task")], cells[header.index("instruction")]
-        if any(cells[width:]):
+        # An unquoted comma spills the instruction into the next cell. A bare number there is only a row index.
+        if any(cells[len(header) :]) or (unnamed[after] and cells[after] and not cells[after].isdigit()):
             raise RobomindError(f"{path}, line {line}: more cells than columns. Put quotes around the instruction.")
         if not (task and instruction) or (task.lower(), instruction.lower()) == ("task", "instruction"):
             continue
