@@ -15,7 +15,7 @@ from robomind_assets import RobomindError
 from robomind_assets.media.video_encoding import Encoding
 from robomind_assets.stages.lerobot_export import export_lerobot
 from tests import lerobot_data, oracle
-from tests.factories import FRONT, is_red, robomind
+from tests.factories import FRONT, Project, is_red, robomind
 from tests.lerobot_checks import assert_same_item, curated, imported, lerobot_warnings
 from tests.lerobot_data import lerobot
 
@@ -139,19 +139,21 @@ def test_a_second_export_does_nothing_and_another_replaces_it(built, tmp_path):
     assert cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR).shape == (16, 20, 3)
 
 
-@pytest.mark.parametrize("exported_first", [False, True])
-def test_a_folder_with_anything_of_the_users_is_left_alone(built, tmp_path, exported_first):
+@pytest.mark.parametrize(
+    ("exported_first", "name"), [(False, "meta/robomind_release.json"), (True, "notes.txt"), (True, "meta/info.json")]
+)
+def test_a_folder_with_anything_of_the_users_is_left_alone(built, tmp_path, exported_first, name):
     out = tmp_path / "out"
-    out.mkdir()
+    (out / "meta").mkdir(parents=True)
     if exported_first:
         export(built[0], out)
-    (out / "notes.txt").write_text("mine")
+    (out / name).write_text("[]")
     before = contents(out)
-    with pytest.raises(RobomindError, match=r"notes\.txt, which no export wrote"):
+    with pytest.raises(RobomindError, match=f"no export wrote its {name}"):
         export(built[0], out, Encoding())
-    with pytest.raises(RobomindError, match="no export wrote"):
-        export(built[0], out / "notes.txt")
-    assert {path: data for path, data in contents(out).items() if not path.name.startswith(".")} == before
+    assert contents(out) == before
+    with pytest.raises(RobomindError, match="is a file"):
+        export(built[0], out / name)
 
 
 def test_a_failed_export_keeps_the_one_before_and_leaves_nothing(project, tmp_path):
@@ -182,6 +184,23 @@ def test_what_cannot_be_exported_is_refused_before_writing(built, tmp_path):
     with pytest.raises(RobomindError, match="Unknown codec"):
         Encoding("gif")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("robot", ["h5_franka_3rgb", "h5_sim_tienkung_1rgb"])
+def test_other_robots_export_and_train_alike(corpus, tmp_path, robot):
+    project = Project(tmp_path, corpus("embodiments"), robot)
+    project.build()
+    export(project, tmp_path / "out", Encoding(), image_size="48x64")
+    windows = project.open().windows(image_size=(48, 64))
+    with lerobot() as LeRobotDataset:
+        native = LeRobotDataset("test/out", root=project.open().lerobot_root(image_size="48x64"), return_uint8=True)
+        stock = LeRobotDataset("test/out", root=tmp_path / "out", return_uint8=True)
+    assert len(native) == len(windows)
+    for index in (0, len(native) - 1):
+        assert_same_item(stock[index], native[index], picture_levels=255)
+        for key in ("action", *stock.meta.camera_keys):
+            np.testing.assert_array_equal(native[index][key], windows[index][key])
+            assert (stock[index][key].float() - native[index][key]).abs().mean() < 8
 
 
 def test_the_command_exports_without_torch_or_lerobot(built, tmp_path):

@@ -99,6 +99,11 @@ def export(
     """Write a release as a standard LeRobot v3 dataset."""
     settings = load_settings(config, warehouse=warehouse, workers=workers)
     with quick_imports():
+        from robomind_assets.stages.engine import LocalEngine
+
+        if settings.engine == "local":
+            LocalEngine(settings.workers).fork_workers()
+    with quick_imports():
         from robomind_assets.cli.progress import Bars
         from robomind_assets.defs.building import materialize
         from robomind_assets.lake import places

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from robomind_assets import storage
@@ -25,6 +26,7 @@ from robomind_assets.training.lerobot.meta import Feature, Meta, is_depth, is_pi
 from robomind_assets.training.lerobot.statistics import train_statistics
 from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
 
+RECORD = f"meta/{ORIGIN_FILE}"
 METHOD = "lerobot v3@1"
 # LeRobot finds a frame by a float32 time to within 1e-4 s, which late in a long file it no longer can.
 FILE_SECONDS = 240
@@ -59,12 +61,10 @@ def export_lerobot(
     version = digest(METHOD, origin)
     try:
         with _sole_writer(folder):
-            record = _record_of_ours(folder)
-            new = (record.get("version"), record.get("files")) != (version, _files(folder))
-            if new:
+            if new := not _holds(folder, version):
                 with _replacing(folder) as staging:
                     _write(run, Export(source, features, encoding, staging))
-                    write_json(staging / "meta" / ORIGIN_FILE, origin | {"version": version, "files": _files(staging)})
+                    write_json(staging / RECORD, origin | {"version": version, "files": _files(staging)})
             size = sum(_files(folder).values())
     except OSError as error:
         raise RobomindError(f"{folder} cannot be written: {error}. Check its free space and permissions.") from None
@@ -90,13 +90,16 @@ def _write(run: Run, export: Export) -> None:
     videos = [key for key, feature in meta.features.items() if feature["dtype"] == "video"]
     runs = list(_runs(meta))
     files = [File(key, number, episodes) for key in (*videos, None) for number, episodes in enumerate(runs)]
-    rows: list[dict[str, Any]] = [{} for _ in range(meta.total_episodes)]
+    described: dict[File, pa.Table] = {}
     with run.progress.task("Exporting", meta.total_episodes * (len(videos) + 1)) as advance:
-        for file, described in engine.results(run.engine, partial(write_file, export), files):
-            for episode, columns in zip(file.episodes, described, strict=True):
-                rows[episode] |= columns
+        for file, table in engine.results(run.engine, partial(write_file, export), files):
+            described[file] = table
             advance(len(file.episodes))
-    meta.write(export.folder, view.episode_columns() | {key: [row[key] for row in rows] for key in sorted(rows[0])})
+    columns = view.episode_columns()
+    for key in (None, *videos):
+        table = pa.concat_tables(described[file] for file in files if file.video_key == key)
+        columns |= zip(table.column_names, table.columns, strict=True)
+    meta.write(export.folder, columns)
 
 
 def _runs(meta: Meta) -> Iterator[range]:
@@ -111,23 +114,26 @@ def _runs(meta: Meta) -> Iterator[range]:
 
 
 def _files(folder: Path) -> dict[str, int]:
-    """The size of everything in a folder but our record of it."""
-    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names if name != ORIGIN_FILE)
-    return {path.relative_to(folder).as_posix(): path.lstat().st_size for path in sorted(found)}
+    """The size of every file and link in a folder."""
+    found = (path for path in sorted(folder.rglob("*")) if path.is_symlink() or not path.is_dir())
+    return {path.relative_to(folder).as_posix(): path.lstat().st_size for path in found}
 
 
-def _record_of_ours(folder: Path) -> dict[str, Any]:
-    """What we wrote there last. Raises unless the folder holds nothing else, and so is ours to replace."""
+def _holds(folder: Path, version: str | None = None) -> bool:
+    """Whether all of this export is there. Raises if anything is there that no export wrote."""
+    if folder.is_file() or folder.is_mount():
+        raise RobomindError(f"{folder} is a file or a mount point, which cannot be replaced. Export to a new folder.")
+    files = _files(folder)
     try:
-        record: dict[str, Any] = json.loads((folder / "meta" / ORIGIN_FILE).read_bytes())
-    except (OSError, ValueError):
-        record = {}
-    foreign = [folder.name] if folder.is_file() else sorted(_files(folder).keys() - record.get("files", {}).keys())
-    if foreign:
+        record = json.loads((folder / RECORD).read_bytes())
+        written = {**record["files"], RECORD: files[RECORD]}
+    except (OSError, ValueError, KeyError, TypeError):
+        record, written = {}, {}
+    if foreign := [name for name, size in files.items() if written.get(name) != size]:
         raise RobomindError(
-            f"{folder} holds {foreign[0]}, which no export wrote, so it is left alone. Export to a new folder."
+            f"{folder} is left alone, since no export wrote its {foreign[0]} as it is now. Export to a new folder."
         )
-    return record
+    return bool(files) and files == written and record.get("version") == version
 
 
 @contextmanager
@@ -151,7 +157,7 @@ def _replacing(folder: Path) -> Iterator[Path]:
         for path in (scratch / "new").rglob("*"):
             _sync(path)
         if folder.exists():
-            _record_of_ours(folder)  # Again, since an export can take hours.
+            _holds(folder)  # Again, since an export can take hours.
             folder.rename(scratch / "old")
         (scratch / "new").rename(folder)
         _sync(folder.parent)

@@ -20,6 +20,7 @@ from robomind_assets.training.lerobot.view import View
 
 PICTURES_AT_ONCE = 32
 SAMPLED_PER_EPISODE = 4
+PNG_BIT_DEPTH = 24
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
@@ -46,14 +47,15 @@ class File(NamedTuple):
     episodes: range
 
 
-def write_file(export: Export, file: File) -> list[dict[str, Any]]:
+def write_file(export: Export, file: File) -> pa.Table:
     """Returns what the episode table says of each episode in this file."""
     place = dict(zip(("chunk_index", "file_index"), divmod(file.number, FILES_PER_CHUNK), strict=True))
     path = export.folder / (VIDEO_PATH if file.video_key else DATA_PATH).format(video_key=file.video_key, **place)
     path.parent.mkdir(parents=True, exist_ok=True)
     rows = _write_video(export, file, path) if file.video_key else _write_data(export, file, path)
     prefix = f"videos/{file.video_key}" if file.video_key else "data"
-    return [row | {f"{prefix}/{name}": number for name, number in place.items()} for row in rows]
+    pointers = {f"{prefix}/{name}": number for name, number in place.items()}
+    return pa.Table.from_pylist([pointers | row for row in rows])
 
 
 def _write_video(export: Export, file: File, path: Path) -> list[dict[str, Any]]:
@@ -78,8 +80,7 @@ def _write_data(export: Export, file: File, path: Path) -> list[dict[str, Any]]:
         {key: _arrow_type(feature) for key, feature in features.items()},
         {"huggingface": json.dumps({"info": {"features": images}})},
     )
-    codecs = {key: "snappy" for key in features if key not in images}
-    with pq.ParquetWriter(path, schema, compression="snappy" if not images else codecs) as writer:
+    with pq.ParquetWriter(path, schema) as writer:
         for episode in file.episodes:
             for indices in export.batches(episode, PICTURES_AT_ONCE if images else 2**16):
                 writer.write_table(pa.table([_column(export, each, indices) for each in schema], schema=schema))
@@ -125,7 +126,9 @@ def _images(view: View, key: str, indices: Array) -> Iterator[bytes]:
         frames = [(clip, frame) for frame in (rows - release.starts[position]).tolist()]
         stored = ClipReader(view.storage_options, release.relinked).fetch(frames)
     for index, data in zip(indices, stored, strict=True):
-        if data and payloads.header(data, camera.kind) == (camera.encoding, *size):
+        # LeRobot would take depth of fewer bits for a grey picture.
+        is_whole = data and (camera.kind == "colour" or (camera.encoding, data[PNG_BIT_DEPTH]) == ("png", 16))
+        if is_whole and payloads.header(data, camera.kind) == (camera.encoding, *size):
             yield data
         else:
             yield pictures.encode_png(view.values(key, index[None])[0])

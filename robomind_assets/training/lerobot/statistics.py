@@ -12,7 +12,7 @@ from robomind_assets.training.lerobot.meta import CONTROL_FEATURES, Statistics, 
 from robomind_assets.training.lerobot.view import View
 
 NAMES = ("min", "max", "mean", "std", *QUANTILES)
-SAMPLED_PICTURES = 256
+SAMPLED_PICTURES = 128
 SAMPLED_SIDE = 128
 ROWS_AT_ONCE = 2**16
 
@@ -20,9 +20,9 @@ ROWS_AT_ONCE = 2**16
 def train_statistics(view: View) -> Statistics:
     """Over the default train episodes, whichever split the view shows. Empty if the release has none."""
     published = {row.feature: row for row in view.release.statistics}
-    if not published:
-        return {}
     train = view.of_split("train")
+    if not train.has_episodes:
+        return {}
     stats = measure(train, range(train.meta.total_frames), SAMPLED_PICTURES, skip=(*published, *CONTROL_FEATURES))
     for key, row in published.items():
         shape = view.meta.features[key]["shape"]

@@ -142,13 +142,17 @@ class View:
         splits = self.release.episodes["split"].to_numpy()
         if self.split is not None and self.split not in splits:
             raise unknown("split", self.split, sorted(set(splits)))
-        positions = np.flatnonzero(self._in_split & self._complete)
-        if not len(positions):
+        if not self.has_episodes:
             raise RobomindError(
                 f"{self.release.dataset} {self.release.name} has no {self.split or 'usable'} episode that is "
                 f"successful, not excluded, and has all of {', '.join(self.columns)}."
             )
+        positions = np.flatnonzero(self._in_split & self._complete)
         return positions[np.lexsort((splits[positions], splits[positions] != "train"))]
+
+    @property
+    def has_episodes(self) -> bool:
+        return bool((self._in_split & self._complete).any())
 
     @cached_property
     def fps(self) -> float:
