@@ -1,9 +1,12 @@
 """The `benchmark` table of a dataset: the experiment that both back ends run. These are the packaged defaults."""
 
-from typing import Annotated, TypeAlias
+import tomllib
+from collections.abc import Iterable
+from typing import Annotated, Self, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
+from robomind_assets.errors import RobomindError
 from robomind_assets.settings.base import Section
 
 Count: TypeAlias = Annotated[int, Field(ge=1, le=1024)]
@@ -16,10 +19,22 @@ class Benchmark(Section):
     batch_size: Count = 16
     batches: Count = 24
     validation_batches: Count = 1
-    steps: Annotated[int, Field(ge=2, le=100_000)] = 6
+    steps: Annotated[int, Field(ge=2, le=100_000)] = 5
     learning_rate: Annotated[float, Field(gt=0)] = 3e-4
     model_width: Annotated[int, Field(ge=16, le=1024, multiple_of=16)] = 64
-    model_image_size: tuple[Side, Side] = (48, 64)
+    model_image_size: tuple[Side, Side] = (32, 32)
     workers: Annotated[int, Field(ge=1, le=64)] = 2
-    threads: Annotated[int, Field(ge=1, le=256)] = 2
+    threads: Annotated[int, Field(ge=1, le=256)] = 1
     rounds: Annotated[int, Field(ge=3, le=100)] = 3
+
+    def overridden(self, assignments: Iterable[str]) -> Self:
+        """These settings after some lines of TOML, as `--set` takes them."""
+        for assignment in assignments:
+            try:
+                self = self.model_validate(dict(self) | tomllib.loads(assignment))
+            except tomllib.TOMLDecodeError:
+                raise RobomindError(f"--set {assignment}: write KEY=VALUE as in TOML, such as steps=100.") from None
+            except ValidationError as error:
+                problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+                raise RobomindError(f"--set {assignment}: {problem}") from None
+        return self

@@ -1,0 +1,109 @@
+"""What both back ends are asked to do, and what one run of it found. Both are kept as JSON files."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+from pydantic import ValidationError
+
+from robomind_assets.errors import RobomindError
+from robomind_assets.layout import Frozen, Layout, digest
+from robomind_assets.settings.benchmark import Benchmark
+from robomind_assets.training.normalizer import Normalizer
+
+Backend: TypeAlias = Literal["hdf5", "paimon"]
+BACKENDS: dict[Backend, str] = {"hdf5": "HDF5", "paimon": "Paimon"}
+
+
+class Document(Frozen):
+    format_version: Literal[1] = 1
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise RobomindError(
+                f"{path} is no benchmark {cls.__name__.lower()} ({'.'.join(map(str, first['loc'])) or 'file'}: "
+                f"{first['msg']}). `robomind benchmark prepare` writes an experiment, and `run` a result."
+            ) from None
+
+
+class SourceEpisode(Frozen):
+    """An episode's HDF5 file. `layout` counts into `Sources.layouts`; `kept` is the span left by curation."""
+
+    key: str
+    path: str
+    fingerprint: str
+    split: str
+    layout: int
+    frame_count: int
+    kept: tuple[int, int]
+
+
+class Sources(Frozen):
+    """All that it takes to read a release's default episodes from their files, without the warehouse."""
+
+    episodes: dict[int, SourceEpisode]
+    layouts: list[Layout]
+    cameras: dict[str, tuple[int, int]]
+
+
+class Window(NamedTuple):
+    """`position` is its index in `data.windows(...)`; the episode and the frame say the same to the HDF5 back end."""
+
+    position: int
+    episode_index: int
+    frame_index: int
+
+
+class Experiment(Document):
+    config: Benchmark
+    warehouse: str
+    dataset: str
+    release: str
+    snapshots: dict[str, int]
+    sources: Sources
+    normalizer: Normalizer
+    windows: dict[str, list[Window]]
+
+    @property
+    def name(self) -> str:
+        return digest(self.model_dump(mode="json"))
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {each.key: each.fingerprint for each in self.sources.episodes.values()}
+
+
+class Measurements(Frozen):
+    first_batch_seconds: float
+    fetch_per_second: float
+    fetch_per_cpu_second: float
+    loader_per_second: float
+    workers_per_second: float
+    step_seconds: float
+    peak_rss_megabytes: float
+    allocated_megabytes: float
+
+
+class Result(Document):
+    """Beside the experiment stands what the back end really met and delivered, which is what `compare` goes by."""
+
+    backend: Backend
+    started: float
+    ended: float
+    experiment: Experiment
+    environment: dict[str, str]
+    fingerprints: dict[str, str]
+    snapshots: dict[str, int]
+    normalizer: Normalizer
+    windows: dict[str, list[tuple[int, int]]]
+    tensors: dict[str, dict[str, str]]
+    losses: list[float]
+    validation_loss: float | None
+    measurements: Measurements
