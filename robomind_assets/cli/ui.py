@@ -1,6 +1,7 @@
 """`robomind ui`."""
 
 import os
+import socket
 import sys
 from contextlib import nullcontext, suppress
 from typing import Annotated
@@ -26,6 +27,10 @@ def ui(
     from robomind_assets.settings import find_file
 
     settings = load_settings(config, data=data, warehouse=warehouse)
+    try:
+        socket.create_server((host, port)).close()
+    except OSError as error:
+        raise RobomindError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port.") from error
     names = places.dataset_names(settings.warehouse)
     with suppress(RobomindError) if names else nullcontext():
         names += sources.dataset_names(settings)
@@ -37,11 +42,14 @@ def ui(
         "ROBOMIND_DATA": settings.data,
         "ROBOMIND_WAREHOUSE": settings.warehouse,
         "ROBOMIND_CONFIG": find_file(config, settings.data),
-        # `dagster dev` works, but advertises another command.
-        "PYTHONWARNINGS": "ignore",
     }
     environment = dict(os.environ) | {name: str(value) for name, value in chosen.items() if value}
-    say(f"Starting the Dagster UI at http://{host}:{port}. Press Ctrl+C to stop it.")
-    options = ["--host", host, "--port", str(port), "--log-level", "warning", "--code-server-log-level", "warning"]
+    log = instance.home(settings.warehouse) / "ui.log"
+    say(f"Starting the Dagster UI at http://{host}:{port}. Press Ctrl+C to stop it.\nIts log is {log}")
+    # Every run prints its debug log, which the UI shows better.
+    with log.open("wb") as file:
+        os.dup2(file.fileno(), sys.stdout.fileno())
+        os.dup2(file.fileno(), sys.stderr.fileno())
+    options = ["--host", host, "--port", str(port)]
     command = [sys.executable, "-m", "dagster", "dev", "-m", "robomind_assets.defs.location", *options]
     os.execve(sys.executable, command, environment)

@@ -1,7 +1,7 @@
-"""Batch memory that a DataLoader worker lends to the main process and gets back.
+"""Batch memory that is used again once the last view of a batch is gone.
 
-Fresh shared memory costs a page fault every 4 KB, which is as slow as decoding the pictures that go into it. So each
-buffer ends in a byte that says it is on loan, and the borrower clears it once its last view of the batch is gone.
+Fresh memory costs a page fault every 4 KB, which can be as slow as decoding the pictures that go into it. A buffer
+that a DataLoader worker lends to the main process ends in a byte that says so, and the borrower clears it.
 """
 
 import os
@@ -15,8 +15,24 @@ import torch
 from robomind_assets.layout import Array
 
 MOST_BUFFERS = 64
+MOST_SPARE = 12
 
 _buffers: deque[torch.Tensor] = deque(maxlen=MOST_BUFFERS)
+_spare: deque[bytearray] = deque(maxlen=MOST_SPARE)
+
+
+def recycled(shape: tuple[int, ...], dtype: Any) -> Array:
+    """`np.empty` for arrays that stay in this process."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    for _ in range(len(_spare)):
+        if len(buffer := _spare.popleft()) == size:
+            break
+        _spare.append(buffer)
+    else:
+        buffer = bytearray(size)
+    values: Array = np.ndarray(shape, dtype, buffer)
+    weakref.finalize(values, _spare.append, buffer).atexit = False
+    return values
 
 
 class Loans:
