@@ -45,6 +45,15 @@ class _Pictures:
         data = np.frombuffer(row[0] if row.dtype == object else row, np.uint8).data
         return data if row.ndim > 2 else data[: payloads.whole_length(data)]
 
+    def decode_into(self, frame: int, out: Array) -> None:
+        data = self.payload(frame)
+        try:
+            pictures.decode_into(data, self.camera, out)
+        except ValueError as error:
+            raise BadEpisode(
+                f"{self.camera.source} frame {frame} does not decode ({error}). Repair it or exclude the episode."
+            ) from error
+
 
 class _Handle:
     def __init__(self, episode: SourceEpisode, cameras: Sequence[Camera]) -> None:
@@ -85,7 +94,7 @@ class Hdf5Windows(Samples):
             with naming(self._sources.episodes[index]):
                 streams, features = self._handle(index).cameras, self._cached(index)
                 for key, batch in pixels.items():
-                    pictures.decode_into(streams[key].payload(frame), streams[key].camera, batch[sample])
+                    streams[key].decode_into(frame, batch[sample])
             states.append(features[STATE][frame])
             actions.append(features[ACTION][frame : frame + self._horizon])
         columns = {key: np.moveaxis(batch, -1, 1) for key, batch in pixels.items()} | {

@@ -88,7 +88,12 @@ def prepare(
 
 
 @commands.command()
-def run(backend: BackendName, folder: Folder = DEFAULT_FOLDER, warehouse: Warehouse = None, json: Json = False) -> None:
+def run(
+    backend: BackendName,
+    folder: Folder = DEFAULT_FOLDER,
+    warehouse: Annotated[str | None, typer.Option(metavar="DIR", help="Default: the experiment's.")] = None,
+    json: Json = False,
+) -> None:
     """Measure one back end once. Ratios need three rounds of both."""
     from robomind_assets import storage
     from robomind_assets.benchmark.experiment import Experiment

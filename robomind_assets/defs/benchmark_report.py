@@ -1,5 +1,7 @@
 """The asset that benchmarks a release. It lies downstream of `release`, so no build or schedule runs it."""
 
+from typing import Any
+
 import dagster as dg
 
 from robomind_assets.benchmark import page
@@ -22,7 +24,7 @@ def benchmark_report(context: dg.AssetExecutionContext, robomind: Robomind) -> m
         description="Both back ends gave the same tensors and losses" if row.parity else comparison.refusal,
         metadata={"gates": metadata.table(("Gate", "Verdict"), verdicts)},
     )
-    speeds = {
+    speeds: dict[str, Any] = {
         "chart": metadata.picture(page.chart(row.ratios).encode(), "image/svg+xml"),
         "ratios": metadata.table(COLUMNS, comparison.rows),
         # Numbers are plotted from one materialization to the next.

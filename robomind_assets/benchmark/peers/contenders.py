@@ -157,7 +157,7 @@ class Field:
         return Order(len(self.anchors), self.batch_size, True, seed, drop_last=True, rank=0, world_size=1)
 
     def _loader(self, samples: Samples, workers: int, seed: int) -> Iterator[Any]:
-        forked = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
+        forked: dict[str, Any] = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
         return _endless(samples.loader(self.batch_size, True, seed=seed, drop_last=True, num_workers=workers, **forked))
 
     def _stock(self, samples: Any, positions: Array, store: Store) -> Contender:
