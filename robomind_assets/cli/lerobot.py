@@ -111,7 +111,7 @@ def export(
 
     # Opened first, so that a mistyped name leaves nothing behind in the warehouse.
     source = Release(settings.warehouse, dataset or places.only_dataset(settings.warehouse), release)
-    options = {"to": to, "release": source.name, "images": images, "codec": codec, "crf": crf}
+    options: dict[str, Any] = {"to": to, "release": source.name, "images": images, "codec": codec, "crf": crf}
     options |= {"cameras": cameras, "depth": depth, "signals": signals or [], "image_size": image_size}
     asset = "lerobot_export"
     exported = materialize(settings, source.dataset, [asset], Bars(source.dataset), {asset: options})[asset]

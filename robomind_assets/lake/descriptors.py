@@ -17,4 +17,4 @@ class Place(NamedTuple):
 def parse(data: bytes) -> Place | None:
     """None if the bytes are no descriptor."""
     found = BlobDescriptorSerde.parse_if_serialized(data)
-    return found and Place(found.uri, found.offset, found.length, getattr(found, "frame_index", None))  # type: ignore[no-any-return]
+    return found and Place(found.uri, found.offset, found.length, getattr(found, "frame_index", None))

@@ -1,7 +1,6 @@
 """Writing a release as a standard LeRobot v3 dataset. The folder appears whole or not at all."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
+from robomind_assets.lake.durability import sync
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import digest
 from robomind_assets.media.video_encoding import Encoding
@@ -155,19 +155,11 @@ def _replacing(folder: Path) -> Iterator[Path]:
     try:
         yield scratch / "new"
         for path in (scratch / "new").rglob("*"):
-            _sync(path)
+            sync(path)
         if folder.exists():
             _holds(folder)  # Again, since an export can take hours.
             folder.rename(scratch / "old")
         (scratch / "new").rename(folder)
-        _sync(folder.parent)
+        sync(folder.parent)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

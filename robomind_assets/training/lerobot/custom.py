@@ -78,7 +78,7 @@ class ReaderStore:
         expected = {
             "episode_index": episodes,
             "frame_index": frames,
-            "timestamp": np.float32(frames / self.meta.fps),
+            "timestamp": (frames / self.meta.fps).astype(np.float32),
             "task_index": self._values(table, "task_index").clip(0, len(self._tasks) - 1),
         }
         for key, values in expected.items():
@@ -160,7 +160,7 @@ def _fits(kind: pa.DataType, feature: Feature) -> bool:
         return kind in (pa.binary(), pa.large_binary())
     if feature["dtype"] == "string":
         return kind in (pa.string(), pa.large_string())
-    lengths = []
+    lengths: list[Any] = []
     while hasattr(kind, "value_type"):
         lengths.append(getattr(kind, "list_size", None))
         kind = kind.value_type

@@ -35,7 +35,7 @@ def train(view: View, arguments: Sequence[str]) -> None:
     ):
         try:
             lerobot_train.main()
-        except FileExistsError as error:
+        except (FileExistsError, ImportError) as error:
             raise RobomindError(str(error)) from error
 
 

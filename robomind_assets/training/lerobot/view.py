@@ -223,14 +223,14 @@ class View:
         if key == "task":
             return np.asarray(self._stored("task", rows))
         if key == "task_index":
-            return np.vectorize(self._task_numbers.__getitem__, [np.int64])(self._stored("task", rows))
+            return np.asarray(np.vectorize(self._task_numbers.__getitem__, [np.int64])(self._stored("task", rows)))
         if key == "timestamp" and self._has_clock:
             origins = self.release.starts[self.positions[episodes]]
             now, kept_from, began = self._stored("source/timestamp", np.stack([rows, rows - frames, origins]))
             return np.asarray(now - (kept_from - began), np.float32)
         if key == "timestamp":
             return np.asarray(frames / self.fps, np.float32)
-        return {"frame_index": frames, "episode_index": episodes, "index": indices.copy()}[key]
+        return np.array({"frame_index": frames, "episode_index": episodes, "index": indices}[key])
 
     def _shaped(self, key: str, rows: Array, read: Mapping[str, Any]) -> Any:
         values = read[self.columns[key]]
