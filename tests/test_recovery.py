@@ -1,5 +1,7 @@
 """Torn snapshots, schemas, tags and hints are put right by the next build."""
 
+import shutil
+
 import pytest
 
 import robomind_assets as rm
@@ -95,6 +97,17 @@ def test_a_torn_snapshot_without_a_tag_costs_its_step(unreleased, tmp_path, torn
     faults.assert_holds(project, unreleased[1])
     faults.gc(project)
     assert faults.verify(project).problems == []
+
+
+def test_a_table_that_lost_all_its_snapshots_is_restored_before_gc_judges_it(built, tmp_path):
+    project = clone(built[0], tmp_path)
+    shutil.rmtree(folder(project, "frames") / "snapshot")
+    tear(newest(project, "releases", "snapshot"))
+    with pytest.raises(rm.RobomindError, match="Without --dry-run"):
+        faults.gc(project, dry_run=True)
+    faults.gc(project)
+    assert project.build()["store_frames"].stored == 0
+    faults.assert_holds(project, built[1], "v2")
 
 
 def test_the_very_first_snapshots_torn(project):

@@ -53,7 +53,14 @@ class Collected:
 
 
 def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> Collected:
-    releases = db.rows(ReleaseRow)
+    try:
+        releases = db.rows(ReleaseRow)
+        ledger.snapshot_in_force(db)
+    except ValueError as error:
+        raise RobomindError(
+            f"Nothing was removed, since {db.folder} does not read back: {error}. "
+            "Without --dry-run, torn files are repaired first. If that fails too, run `robomind verify`."
+        ) from error
     for name in drop:
         if name not in {each.name for each in releases}:
             raise unknown("release", name, places.release_names(db.warehouse, db.dataset))

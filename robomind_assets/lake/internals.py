@@ -1,5 +1,6 @@
 """Every use of pypaimon below its documented surface, so that an upgrade has one file to check."""
 
+import logging
 import sys
 import uuid
 from bisect import bisect_right
@@ -38,6 +39,9 @@ Table: TypeAlias = Any
 Snapshot: TypeAlias = Any
 DataFile: TypeAlias = Any
 CommitMessage: TypeAlias = Any
+
+# pypaimon logs a traceback for a failed commit and then raises it too. With no handler, users would get both.
+logging.getLogger("pypaimon").addHandler(logging.NullHandler())
 
 MOST_MANIFESTS = 16
 BLOB_HEADER, BLOB_TRAILER = 4, 12

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from robomind_assets.errors import RobomindError
-from robomind_assets.lake import frames, ledger, places, publishing
+from robomind_assets.lake import frames, ledger, publishing
 from robomind_assets.lake.database import ALWAYS_COMMIT, Database
 from robomind_assets.lake.history import History, our_tables
 from robomind_assets.lake.internals import Snapshot
@@ -55,13 +55,14 @@ def _repair_snapshots(history: History, notify: Notify) -> bool:
     """Make the newest snapshot a whole one, and say whether it is the one that was committed last."""
     numbers, hint = history.numbers("snapshot"), history.hint("LATEST")
     newest = max(numbers, default=0)
-    if (hint or 0) <= newest and (not numbers or history.snapshot(newest)):
+    if (hint or 0) <= newest and (history.snapshot(newest) if numbers else not history.tag_names()):
         if numbers:
             with suppress(OSError):  # Only a hint, and gc must get past a full disk.
                 history.set_hint("LATEST", newest)
         return True
     whole = _whole_snapshots(history)
     best, newest = max(whole, default=0), newest if numbers and not history.snapshot(newest) else hint or 0
+    newest = max(best, newest)
     outcome = "is restored from its tag" if best == newest else "is left out. Its step will be taken again"
     notify(f"{history.path('snapshot', newest)} was torn or missing, and {outcome}.")
     _reset(history, best, whole)
@@ -134,8 +135,9 @@ def _repair_tags(db: Database, release: ReleaseRow, notify: Notify) -> None:
             notify(f"{history.path('tag', release.name)} was torn or missing, and is restored from its snapshot.")
             history.copy(whole[1], history.path("tag", release.name))
     history = History(db, ReleaseRow.table)
-    published = release.name in places.release_names(db.warehouse, db.dataset)
+    if history.tag(release.name):
+        return
     # The newest release may lack this tag because it is unfinished, and then it is for the next build to publish.
-    if history.tag(release.name) is None and (published or release != db.rows(ReleaseRow)[-1]):
+    if release.name in history.tag_names() or release != db.rows(ReleaseRow)[-1]:
         notify(f"{history.path('tag', release.name)} was torn or missing, and is written again.")
         publishing.write_record(db, db.rows(ReleaseRow), release.name)

@@ -92,6 +92,8 @@ def _current(db: Database, record: Any) -> list[Any]:
     """Releases are checked from their tags, whatever state the current tables are in."""
     try:
         return db.rows(record)
+    except RobomindError:
+        raise
     except Exception:
         return []
 
@@ -254,7 +256,8 @@ def _remedies(audit: _Audit, problems: list[Problem], checked: list[str], latest
         yield "Run `robomind build`: it makes what is damaged again, from the sources that are there, as a new release."
     elif any(each.cause.endswith(BAD_TAG) for each in current):
         yield "Run `robomind build`: it restores torn tags, or else publishes the release anew."
-    if damaged := [name for name in checked if any(name in each.releases for each in problems)]:
+    affected = {name for each in problems for name in each.releases}
+    if damaged := [name for name in checked if name in affected]:
         drop = " ".join(f"--drop-release {name}" for name in damaged)
         yield (
             f"A release is never rewritten, so {', '.join(damaged)} will stay damaged. Restore the files named above "
