@@ -5,6 +5,7 @@ import pickle
 import random
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -85,6 +86,15 @@ def test_an_hdf5_file_costs_a_few_requests_however_many_pictures_it_has(project,
     project.build(STAGES[:3], data=upload(project.data, s3))
     assert frames(project.warehouse, AGILEX).num_rows == 400
     assert sum(path.endswith(".hdf5") for _, path in proxy.requests) < 40
+
+
+def test_a_build_with_nothing_to_do_reads_each_piece_of_metadata_once(project, s3, proxy):
+    project.add("a")
+    project.build(STAGES[:3], warehouse=s3)
+    proxy.requests.clear()
+    project.build(STAGES[:3], warehouse=s3)
+    reads = Counter(path for method, path in proxy.requests if method == "GET" and path.endswith("/LATEST"))
+    assert 0 < max(reads.values()) <= 3  # Recovery looks for itself.
 
 
 def test_a_range_of_a_known_object_costs_one_request_and_follows_a_replacement(s3, proxy):
@@ -245,6 +255,17 @@ def test_a_writer_that_lost_its_lease_commits_nothing(project, s3):
     assert client.get(lock).etag == taken
 
 
+def test_a_commit_that_arrives_late_from_a_former_writer_is_not_built_upon(project, s3):
+    project.add("a")
+    with pytest.raises(RobomindError, match="Another writer has committed"), project.run(warehouse=s3) as run:  # noqa: PT012
+        list_raw_files(run)
+        path = run.db.table(RawFile.table).snapshot_manager().get_snapshot_path
+        storage.write_bytes(path(2), json.dumps(json.loads(storage.read_bytes(path(1))) | {"id": 2}).encode())
+        project.add("b")
+        list_raw_files(run)
+    assert len(Database(s3, AGILEX).rows(RawFile)) == 1
+
+
 def test_a_conditional_write_that_is_sent_twice_succeeds_and_a_rival_fails(s3):
     etag = client.put_if(f"{s3}/snapshot-1", b"ours", None)
     assert client.put_if(f"{s3}/snapshot-1", b"ours", None) == etag
@@ -259,3 +280,11 @@ def test_a_server_that_ignores_conditions_is_refused(s3, monkeypatch):
     monkeypatch.setattr(client._boto3(), "put_object", unconditional)
     with pytest.raises(RobomindError, match="ignores conditional writes"), writer_lock(f"{s3}/x.db", 0, print):
         pass
+
+
+def test_vortex_is_refused_on_s3(project, s3):
+    pytest.importorskip("vortex")
+    project.add("a")
+    project.configure('vector_format = "vortex"')
+    with pytest.raises(RobomindError, match="cannot hold Vortex"):
+        project.build(warehouse=s3)

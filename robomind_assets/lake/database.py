@@ -55,6 +55,9 @@ class Database:
         """The table, created if it is not there."""
         if (table := self.table(name)) is not None:
             return table
+        if storage.is_remote(self.warehouse) and "vortex" in (options or {}).values():
+            # pypaimon gives Vortex a bare URI, which it would open with a client and settings of its own.
+            raise RobomindError("A warehouse on S3 cannot hold Vortex files. Remove the `vector_format` setting.")
         self.catalog.create_database(self.dataset, True)
         options = {FORMAT_OPTION: str(FORMAT_VERSION), **(options or {})}
         definition = Schema.from_pyarrow_schema(schema, options=options, comment=comment)

@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from typing import Any
 
 from robomind_assets import s3, storage
 from robomind_assets.errors import RobomindError
@@ -23,6 +24,9 @@ class Lease:
     def __init__(self, folder: str, name: str) -> None:
         self._folder, self._uri = folder, f"{folder}/{name}"
         self._etag: str | None = None
+        self.renewed_at = 0.0
+        # What the holder has read, by folder. No one else writes, so it stays true.
+        self.known: dict[str, dict[tuple[str, str], Any]] = {}
         self._writing, self._released = threading.Lock(), threading.Event()
 
     def acquire(self, wait_seconds: float) -> bool:
@@ -51,12 +55,15 @@ class Lease:
         with self._writing:
             if seconds and self._released.is_set():
                 return
+            now = time.time()
             self._etag = self._etag and s3.put_if(self._uri, _claim(seconds), self._etag)
             if self._etag is None:
+                self.renewed_at = 0
                 raise RobomindError(
                     f"This run was out of touch for over {LEASE_SECONDS:g} s, and another took over {self._folder}. "
                     "It stopped without committing more. Build again; committed steps are kept."
                 )
+            self.renewed_at = now
 
     def _take(self) -> bool:
         found = s3.get(self._uri)
@@ -72,9 +79,13 @@ class Lease:
                 self.renew(LEASE_SECONDS)
 
 
-def confirm(folder: str) -> None:
+def held(folder: str) -> Lease | None:
+    return _held.get(folder)
+
+
+def confirm(folder: str, unless_within_seconds: float = 0) -> None:
     """Before a change that others would see: renew this process's lease on a folder, or fail if it was taken."""
-    if lease := _held.get(folder):
+    if (lease := held(folder)) and abs(time.time() - lease.renewed_at) >= unless_within_seconds:
         lease.renew(LEASE_SECONDS)
 
 

@@ -24,7 +24,7 @@ R = TypeVar("R")
 
 TASK_SECONDS = 3600
 IDLE_SECONDS = 30
-WORKER_MODULES = ("robomind_assets.stages.frames", "robomind_assets.sources.hdf5")
+WORKER_MODULES = ("robomind_assets.stages.frames", "robomind_assets.sources.hdf5", "robomind_assets.sources.lerobot")
 INHERITED = ("AWS_", "HF_", "ROBOMIND_")
 # Workers already fill the cores; libraries that start a thread per core in each would only contend.
 SINGLE_THREADED = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
@@ -117,8 +117,20 @@ def with_deadline(function: Callable[[T], R], task: T) -> R:
     faulthandler.dump_traceback_later(TASK_SECONDS, exit=True, file=2)
     try:
         return function(task)
+    except RuntimeError as error:
+        # An error's causes do not survive the way back to the driver.
+        if cause := root_cause(error):
+            raise cause from None
+        raise
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def root_cause(error: BaseException | None) -> OSError | RobomindError | None:
+    """The system's error, or ours, inside those that pypaimon wraps around it."""
+    while error is not None and not isinstance(error, OSError | RobomindError):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def _interruptibly(function: Callable[[T], R], task: T) -> R:

@@ -72,7 +72,8 @@ class Run:
         """The accepted episodes whose frames are those of their present source, in index order."""
         entries = ledger.read(self.db)
         pairs = ((row, entries.get(row.episode_key)) for row in self.db.rows(EpisodeRow) if row.accepted)
-        return [StoredEpisode(row, entry) for row, entry in pairs if entry and entry.stored and is_current(entry, row)]
+        whole = ((row, entry) for row, entry in pairs if entry and entry.stored and not entry.damaged)
+        return [StoredEpisode(row, entry) for row, entry in whole if is_current(entry, row)]
 
     def map_groups(
         self, label: str, function: Callable[[G], R], groups: Iterable[G], light: bool = False
@@ -107,7 +108,8 @@ def open_run(settings: Settings, dataset: str, progress: Progress | None = None)
     progress = progress or Progress()
     with warehouse_errors(settings.warehouse):
         db = Database(settings.warehouse, dataset)
-        with writer_lock(db.folder, settings.wait_seconds, progress.note), closing(_engine(settings)) as workers:
+        workers = _engine(settings, db, progress)
+        with writer_lock(db.folder, settings.wait_seconds, progress.note), closing(workers):
             recovery.repair(db, progress.note)
             yield Run(settings, db, workers, progress)
 
@@ -118,16 +120,19 @@ def warehouse_errors(warehouse: str) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, OSError):
-            cause = cause.__cause__ or cause.__context__
-        if cause is None:
+        if (cause := engine.root_cause(error)) is None:
             raise
+        if isinstance(cause, RobomindError):
+            raise cause from None
         raise RobomindError(
             f"The warehouse {warehouse} cannot be written: {cause}. Check its free space and permissions, then build "
             "again. Published releases and committed steps are kept."
         ) from error
 
 
-def _engine(settings: Settings) -> Engine:
+def _engine(settings: Settings, db: Database, progress: Progress) -> Engine:
+    if settings.engine == "ray":
+        from robomind_assets.stages.ray_engine import RayEngine
+
+        return RayEngine(settings, db, progress.note)
     return LocalEngine(settings.workers)
