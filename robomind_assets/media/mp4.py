@@ -76,7 +76,7 @@ def index(read_at: ReadAt, length: int) -> Mp4:
         if _child(movie, b"mvex"):
             raise ValueError("it is a fragmented MP4")
         for name, track in _boxes(movie):
-            if name == b"trak" and _child(track, b"mdia", b"hdlr")[8:12] == b"vide":
+            if name == b"trak" and bytes(_child(track, b"mdia", b"hdlr")[8:12]) == b"vide":
                 return _index_track(track, _timescale(_child(movie, b"mvhd")), length)
     except (struct.error, IndexError, ZeroDivisionError) as error:
         raise ValueError("its sample tables are damaged") from error
@@ -135,10 +135,12 @@ def _index_track(track: memoryview, movie_timescale: int, file_bytes: int) -> Mp
     if not (tables.keys() >= {b"stsd", b"stsz", b"stsc", b"stts"} and tables.keys() & {b"stco", b"co64"}):
         raise ValueError("its sample tables are missing")
     offsets, lengths = _places(tables)
-    durations = _runs(*_entries(tables[b"stts"], 2), total=len(lengths))
+    counts, steps = _entries(tables[b"stts"], 2)
+    durations = _runs(counts, steps, len(lengths))
     times = np.cumsum(durations) - durations
     if b"ctts" in tables:
-        times += _runs(*_entries(tables[b"ctts"], 2, ">i4"), total=len(lengths))
+        counts, shifts = _entries(tables[b"ctts"], 2, ">i4")
+        times += _runs(counts, shifts, len(lengths))
     delay, shown_from = _edit(_child(track, b"edts", b"elst"))
     order = np.argsort(times, kind="stable")
     shown = times[order][times[order] >= shown_from] - shown_from

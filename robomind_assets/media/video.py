@@ -58,7 +58,8 @@ class Track:
     @cached_property
     def _sorted(self) -> tuple[Array, Array, Array, Array]:
         order, keys = np.argsort(self.ordinals), np.flatnonzero(self.is_key)
-        return order, self.ordinals[order], keys, self.ordinals[keys]
+        ordinals = self.ordinals.astype(np.int64)  # Or every search would convert them all.
+        return order, ordinals[order], keys, ordinals[keys]
 
     def positions(self, frames: Any) -> Any:
         order, ordinals, _, _ = self._sorted
@@ -122,7 +123,7 @@ class _Cursor:
 
     def _convert(self, frame: "VideoFrame", camera: Camera, out: Array) -> None:
         if camera.kind == "depth":
-            codes = self._converter.reformat(frame, format="gray12le").to_ndarray()
+            codes: Array = self._converter.reformat(frame, format="gray12le").to_ndarray()
             pictures.resize_into(_millimetres(camera.quantisation or Quantisation()).take(codes, mode="clip"), out)
             return
         # PyAV heeds a video's colour matrix and range only when they differ from those asked for.

@@ -15,7 +15,7 @@ from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.base import MAX_FRAMES, Description
 from robomind_assets.sources.lerobot import footage, images, metadata, values
 from robomind_assets.sources.lerobot.files import Folder
-from robomind_assets.sources.lerobot.info import BOOKKEEPING, POSITIONS, TIMESTAMP, Feature, info_at
+from robomind_assets.sources.lerobot.info import BOOKKEEPING, INFO, POSITIONS, TIMESTAMP, Feature, info_at
 from robomind_assets.sources.lerobot.listing import FORMAT, Place
 from robomind_assets.sources.lerobot.rows import SIGNAL_BATCH, read_rows
 
@@ -128,7 +128,8 @@ class _Source:
         camera = Camera(
             key=key, source=key, kind="colour", height=video.height, width=video.width, encoding="video", linkable=True
         )
-        return camera.but(kind="depth", quantisation=feature.quantisation) if feature.is_depth else camera
+        with self.folder.reading(INFO):
+            return camera.but(kind="depth", quantisation=feature.quantisation) if feature.is_depth else camera
 
     def pictures(self, camera: Camera) -> PictureStream:
         if camera.is_video:

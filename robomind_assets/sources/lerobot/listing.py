@@ -139,9 +139,9 @@ class _Listing:
             return []
         episodes = np.full(file.metadata.num_rows, int(named[1])) if named else columns["episode_index"]
         bounds = [0, *(np.flatnonzero(np.diff(episodes)) + 1).tolist(), len(episodes)] if len(episodes) else []
-        tasks = columns.get("task_index", episodes[:0])
+        indexes = columns.get("task_index", episodes[:0])
         return [
-            Rows(int(episodes[start]), name, start, stop, list(dict.fromkeys(tasks[start:stop].tolist())))
+            Rows(int(episodes[start]), name, start, stop, list(dict.fromkeys(indexes[start:stop].tolist())))
             for start, stop in pairwise(bounds)
         ]
 
