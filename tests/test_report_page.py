@@ -255,3 +255,14 @@ def test_ten_thousand_episodes_load_only_what_is_in_sight(made, page, tmp_path):
     expect(page.locator('.row[aria-current="true"]')).to_be_in_viewport()
     assert page.locator(".row").count() < 25
     assert sum("/notes/" in url for url in page.requested) == 1
+
+
+def test_a_dataset_without_cameras(project, page):
+    path = project.add("a", cameras=())
+    project.configure("cameras = []")
+    project.build()
+    page.goto(report(project).url)
+    page.locator(".card", has_text="no camera").click()
+    page.locator(".plot").first.wait_for()
+    page.keyboard.press("ArrowRight")
+    assert float(page.locator(".reading.action").first.inner_text()) == pytest.approx(oracle.action(path)[1, 0], 1e-3)

@@ -89,7 +89,8 @@ def _row(episode: ReleasedEpisode, recording: str, note: str) -> dict[str, Any]:
 
 def _write_notes(episodes: Sequence[ReleasedEpisode], folder: Path) -> dict[str, str]:
     """Write what is too long for the list, and return each episode's file."""
-    ordered, files = sorted(episodes, key=lambda each: each.episode_index), {}
+    ordered = sorted(episodes, key=lambda each: each.episode_index)
+    files: dict[str, str] = {}
     for first in range(0, len(ordered), EPISODES_PER_NOTE):
         part = ordered[first : first + EPISODES_PER_NOTE]
         notes = {

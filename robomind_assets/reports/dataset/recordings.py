@@ -25,6 +25,7 @@ from robomind_assets.reports.dataset import sampling
 from robomind_assets.reports.dataset.folder import as_script
 from robomind_assets.reports.dataset.sampling import Detail
 
+# Raise this when the files change, or a report would pair old recordings with new scripts.
 VERSION = 1
 SHEET_PIXELS = 4_000_000
 SHEET_HEIGHT = 8192

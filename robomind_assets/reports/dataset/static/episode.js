@@ -7,18 +7,13 @@ const viewer = (() => {
   let player = null;
   let findingFrames = [];
 
-  const frameRange = ({ start_frame: start, end_frame: end }) => (start === end ? `frame ${start}` : `frames ${start}–${end}`);
+  const frameRange = ({ start_frame: start, end_frame: end }) =>
+    start === end ? `frame ${start}` : `frames ${start}–${end}`;
   const isWhole = (mark, episode) => mark.end_frame - mark.start_frame + 1 === episode.frames;
   const shellWord = (text) => (/^[\w./:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
   function heading(episode, notes) {
-    const facts = [
-      `#${episode.index}`,
-      episode.task,
-      episode.split,
-      `${thousands(episode.frames)} frames`,
-      episode.fps && `${seconds(episode.frames, episode.fps)} at ${rounded(episode.fps)} fps`,
-    ];
+    const time = episode.fps && ` · ${seconds(episode.frames, episode.fps)} at ${rounded(episode.fps)} fps`;
     const remarks = [
       episode.excluded && `Excluded by the rule ${episode.excluded}.`,
       !episode.success && `A failed attempt${notes.failure ? `: ${notes.failure}` : "."}`,
@@ -30,7 +25,7 @@ const viewer = (() => {
       element("a", { className: "back", href: "#episodes" }, "← All episodes"),
       element("h2", {}, episode.instruction || span("quiet", "No instruction")),
       element("label", { className: "tick" }, ticks.checkbox(episode), "Exclude"),
-      box("quiet", facts.filter(Boolean).join(" · ")),
+      box("quiet", facts(episode), time),
       box("key quiet", episode.key),
       notes.description && element("details", {}, element("summary", {}, "Task description"), notes.description),
       remarks.some(Boolean) && box("remark", remarks.filter(Boolean).join(" ")),
@@ -54,16 +49,25 @@ const viewer = (() => {
   }
 
   function fullRateHint(episode, { stops }) {
-    const folder = decodeURIComponent(location.pathname).replace(/\/[^/]*$/, "").replace(/^\/(?=\w:)/, "");
+    const folder = decodeURIComponent(location.pathname)
+      .replace(/\/[^/]*$/, "")
+      .replace(/^\/(?=\w:)/, "");
     const where = ["--warehouse", report.warehouse, "--release", report.release];
-    const out = location.protocol === "file:" && folder !== `${report.warehouse}/reports/${report.dataset}` ? ["--out", folder] : [];
-    const command = ["robomind", "report", report.dataset, ...where, ...out, "--episode", `${episode.index}`].map(shellWord).join(" ");
+    const out =
+      location.protocol === "file:" && folder !== `${report.warehouse}/reports/${report.dataset}`
+        ? ["--out", folder]
+        : [];
+    const command = ["robomind", "report", report.dataset, ...where, ...out, "--episode", `${episode.index}`]
+      .map(shellWord)
+      .join(" ");
     const button = copyButton(element("button", { title: command }, "Copy the command for every frame"), () => command);
     return box("hint quiet", `${stops.length} of ${thousands(episode.frames)} frames are on this page.`, button);
   }
 
   function show(episode, recording, notes) {
-    const findings = notes.findings.map((each) => lane(episode, each, gravity(each.severity), words(each.kind), each.message));
+    const findings = notes.findings.map((each) =>
+      lane(episode, each, gravity(each.severity), words(each.kind), each.message),
+    );
     const steps = notes.steps.map((each, place) => lane(episode, each, "step", `step ${place + 1}`, each.description));
     const figures = plots(episode, recording.features, notes.findings);
     const section = (title, note, ...children) => element("section", {}, element("h3", {}, title, note), ...children);
@@ -72,12 +76,22 @@ const viewer = (() => {
       for (const each of [...findings, ...steps]) each.show(frame);
       for (const each of figures) each.show(stop);
     });
-    const legend = span("legend", element("i", { className: "state" }), "state ", element("i", { className: "action" }), "action");
+    const legend = span(
+      "legend",
+      element("i", { className: "state" }),
+      "state ",
+      element("i", { className: "action" }),
+      "action",
+    );
     article.replaceChildren(
       box(
         "",
         heading(episode, notes),
-        box("player", box("cameras", ...player.views.map((each) => each.figure)), scrubber(episode, recording, notes.findings)),
+        box(
+          "player",
+          box("cameras", ...player.views.map((each) => each.figure)),
+          scrubber(episode, recording, notes.findings),
+        ),
         recording.stops.length < episode.frames && fullRateHint(episode, recording),
         ...recording.cameras.map((each) => each.reason && box("remark", each.reason)),
         findings.length && section("Findings", "", ...findings.map((each) => each.made)),
@@ -86,7 +100,9 @@ const viewer = (() => {
       ),
     );
     article.scrollTop = 0;
-    findingFrames = [...new Set(notes.findings.map((each) => each.start_frame))].filter((frame) => recording.stops.includes(frame));
+    findingFrames = [...new Set(notes.findings.map((each) => each.start_frame))].filter((frame) =>
+      recording.stops.includes(frame),
+    );
     player.seek(findingFrames[0] ?? episode.kept[0]);
     findingFrames.sort((a, b) => a - b);
   }
@@ -97,11 +113,15 @@ const viewer = (() => {
     [shown, player] = [episode, null];
     if (!episode) return article.replaceChildren();
     try {
-      const [recording, notes] = await Promise.all([load(recordingOf(episode, "data.js")), load(`notes/${episode.note}`)]);
+      const [recording, notes] = await Promise.all([
+        load(recordingOf(episode, "data.js")),
+        load(`notes/${episode.note}`),
+      ]);
       if (episode === shown) show(episode, recording, notes[episode.index]);
     } catch (error) {
       const remedy = "Reload the page, or run `robomind report` again. A report is its whole folder.";
-      if (episode === shown) article.replaceChildren(box("", heading(episode, {}), box("remark", `${error.message} ${remedy}`)));
+      if (episode === shown)
+        article.replaceChildren(box("", heading(episode, {}), box("remark", `${error.message} ${remedy}`)));
     }
   }
 
@@ -117,7 +137,8 @@ const viewer = (() => {
   };
 
   function nextFinding() {
-    if (player && findingFrames.length) player.seek(findingFrames.find((frame) => frame > player.frame) ?? findingFrames[0]);
+    if (player && findingFrames.length)
+      player.seek(findingFrames.find((frame) => frame > player.frame) ?? findingFrames[0]);
   }
 
   return { open, nextFinding, player: () => player };

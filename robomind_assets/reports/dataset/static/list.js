@@ -65,7 +65,7 @@ const list = (() => {
       box(
         "about",
         box("title", episode.instruction || episode.task || episode.key),
-        box("quiet", `#${episode.index} · ${episode.split} · ${thousands(episode.frames)} frames · ${episode.task}`),
+        box("quiet", facts(episode)),
         chips(episode),
       ),
     );
@@ -79,10 +79,11 @@ const list = (() => {
     const first = Math.max(0, Math.floor(port.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
     const end = Math.min(listed.length, first + Math.ceil(port.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
     for (const [place, made] of drawn) {
-      if (place < first || place >= end) drawn.delete(place), made.remove();
+      if (place < first || place >= end) (drawn.delete(place), made.remove());
     }
     for (let place = end - 1; place >= first; place--) {
-      if (!drawn.has(place)) drawn.set(place, rows.insertBefore(row(listed[place], place), drawn.get(place + 1) ?? null));
+      if (!drawn.has(place))
+        drawn.set(place, rows.insertBefore(row(listed[place], place), drawn.get(place + 1) ?? null));
       drawn.get(place).ariaCurrent = listed[place] === current;
     }
   }
@@ -105,7 +106,13 @@ const list = (() => {
     byId("tick-all").checked = listed.length > 0 && listed.every((each) => ticks.has(each.key));
   }
 
-  form.oninput = ({ target }) => (target.name ? refresh() : ticks.set(listed.map((each) => each.key), target.checked));
+  form.oninput = ({ target }) =>
+    target.name
+      ? refresh()
+      : ticks.set(
+          listed.map((each) => each.key),
+          target.checked,
+        );
   form.onsubmit = (event) => event.preventDefault();
   port.onscroll = draw;
   new ResizeObserver(draw).observe(port);

@@ -46,8 +46,10 @@
     const { key, target } = event;
     if (byId("episodes").hidden || byId("exclusions").open || event.ctrlKey || event.metaKey || event.altKey) return;
     const searching = target.matches("[type=search]");
-    const taken = searching || target.matches("select") || (key === " " && target.matches("button, summary, [type=checkbox]"));
-    const action = searching && ["Enter", "ArrowDown"].includes(key) ? () => (list.select(null), move(1)) : !taken && keys[key];
+    const taken =
+      searching || target.matches("select") || (key === " " && target.matches("button, summary, [type=checkbox]"));
+    const action =
+      searching && ["Enter", "ArrowDown"].includes(key) ? () => (list.select(null), move(1)) : !taken && keys[key];
     if (!action) return;
     event.preventDefault();
     action(event);
@@ -64,7 +66,7 @@
       { className: "card", href: `#episode=${episode.index}` },
       thumbnail(episode),
       box("title", episode.instruction || episode.task),
-      box("quiet", `#${episode.index} · ${episode.split} · ${thousands(episode.frames)} frames`),
+      box("quiet", facts(episode)),
       chips(episode),
     );
   byId("worst").append(...report.episodes.slice(0, CARDS).map(card));

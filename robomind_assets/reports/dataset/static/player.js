@@ -9,7 +9,12 @@ class Player {
   constructor(episode, recording, findings, onMove) {
     Object.assign(this, { episode, recording, onMove, stops: recording.stops, sheets: new Map(), stop: 0, timer: 0 });
     this.views = recording.cameras.map((camera) => {
-      const canvas = element("canvas", { width: camera.width, height: camera.height, role: "img", ariaLabel: camera.name });
+      const canvas = element("canvas", {
+        width: camera.width,
+        height: camera.height,
+        role: "img",
+        ariaLabel: camera.name,
+      });
       const [gap, alarm, caption] = [box("gap"), box("alarm"), element("figcaption", {}, camera.name)];
       const figure = element("figure", { className: "camera" }, canvas, gap, alarm, caption);
       figure.style.setProperty("--aspect", camera.width / camera.height);
@@ -68,7 +73,9 @@ class Player {
     const src = recordingOf(this.episode, `${number}.jpg`);
     const sheet =
       this.sheets.get(number) ??
-      new Promise((resolve) => element("img", { src, onload: ({ target }) => resolve(target), onerror: () => resolve(null) }));
+      new Promise((resolve) =>
+        element("img", { src, onload: ({ target }) => resolve(target), onerror: () => resolve(null) }),
+      );
     this.sheets.delete(number);
     this.sheets.set(number, sheet);
     if (this.sheets.size > Player.SHEETS_KEPT) this.sheets.delete(this.sheets.keys().next().value);
@@ -83,7 +90,8 @@ class Player {
     const top = (stop % rowsPerSheet) * rowHeight;
     for (const { camera, canvas, gap, alarm, figure, faults } of this.views) {
       const { left, width, height } = camera;
-      if (sheet) canvas.getContext("2d").drawImage(sheet, left + margin, top + margin, width, height, 0, 0, width, height);
+      if (sheet)
+        canvas.getContext("2d").drawImage(sheet, left + margin, top + margin, width, height, 0, 0, width, height);
       gap.textContent = sheet ? Player.GAPS[camera.gaps[this.frame]] : "Missing from the report's folder";
       alarm.textContent = words(faults.find((each) => covers(each, this.frame))?.kind ?? "");
       figure.dataset.frame = this.frame;

@@ -23,7 +23,8 @@ function band(finding, frames) {
 }
 
 const plots = (() => {
-  const axisLabel = (value) => (value && Math.abs(value) < 0.01 ? value.toExponential(0) : rounded(value, Math.abs(value) < 1 ? 2 : 3));
+  const axisLabel = (value) =>
+    value && Math.abs(value) < 0.01 ? value.toExponential(0) : rounded(value, Math.abs(value) < 1 ? 2 : 3);
   const mentions = ({ message }, { name, role }) => ` ${message}`.includes(` ${name} of the ${role}`);
 
   function columns(packed, width) {
@@ -58,7 +59,8 @@ const plots = (() => {
     for (const { role, outline } of [...lines].reverse()) {
       const line = svg.appendChild(document.createElementNS(svg.namespaceURI, "polyline"));
       const height = (value) => (high > low ? (100 * (high - value)) / (high - low) : 50);
-      const point = (value, place) => `${((1000 * (place + 0.5)) / outline.length).toFixed(2)},${height(value).toFixed(1)}`;
+      const point = (value, place) =>
+        `${((1000 * (place + 0.5)) / outline.length).toFixed(2)},${height(value).toFixed(1)}`;
       line.setAttribute("class", role);
       line.setAttribute("points", Array.from(outline, point).join(" "));
     }

@@ -21,6 +21,10 @@ const isTrimmed = (episode) => episode.kept[1] - episode.kept[0] < episode.frame
 // Published steps may have their ends the wrong way round.
 const covers = ({ start_frame: start, end_frame: end }, frame) => (frame - start) * (frame - end) <= 0;
 const lacksCamera = (episode) => episode.success && !episode.excluded && !episode.used;
+const facts = (episode) =>
+  [`#${episode.index}`, episode.split, `${thousands(episode.frames)} frames`]
+    .concat(episode.task && episode.task !== episode.instruction ? [episode.task] : [])
+    .join(" · ");
 const recordingOf = (episode, file) => `episodes/${episode.recording}/${file}`;
 
 function thumbnail(episode) {
