@@ -27,6 +27,7 @@ def pytest_configure(config):
     os.environ.update(
         ROBOMIND_CACHE=cache_folder.name,
         AWS_EC2_METADATA_DISABLED="true",
+        HF_HOME=f"{cache_folder.name}/huggingface",
         HF_HUB_OFFLINE="1",
         DAGSTER_DISABLE_TELEMETRY="1",
         RAY_USAGE_STATS_ENABLED="0",

@@ -45,12 +45,15 @@ def test_workers_give_the_same_batches(data, method):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_a_buffer_is_reused_only_after_its_last_view_is_gone(data, dtype):
+@pytest.mark.parametrize(
+    "workers", [{}, {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}]
+)
+def test_a_buffer_is_reused_only_after_its_last_view_is_gone(data, dtype, workers):
     windows = data.windows(cameras=["camera_front"], image_dtype=dtype)
-    loader = windows.loader(1, num_workers=1, persistent_workers=True, multiprocessing_context="fork")
-    kept = [batch[FRONT][0, 1] for number, batch in enumerate(loader) if number % 3 == 0]
+    loader = windows.loader(1, **workers)
+    kept = [batch[FRONT].numpy()[0, 1] for number, batch in enumerate(loader) if number % 3 == 0]
     assert len(frames_of(loader)) == 40
-    assert all(torch.equal(view, windows[3 * i][FRONT][1]) for i, view in enumerate(kept))
+    assert all((view == windows[3 * i][FRONT][1].numpy()).all() for i, view in enumerate(kept))
 
 
 def test_a_worker_allocates_again_only_while_its_buffers_are_on_loan():

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
+from robomind_assets.imports import quick_imports
+
 if TYPE_CHECKING:
     from robomind_assets.settings import Settings
 
@@ -39,6 +41,15 @@ def load_settings(config: Path | None, **arguments: Any) -> "Settings":
     from robomind_assets import settings
 
     return settings.load(config, **arguments)
+
+
+def start_workers(settings: "Settings") -> None:
+    """Call this before anything else is done or imported."""
+    with quick_imports():
+        from robomind_assets.stages.engine import LocalEngine
+
+        if settings.engine == "local":
+            LocalEngine(settings.workers).fork_workers()
 
 
 def say(text: str = "", *, err: bool = False) -> None:

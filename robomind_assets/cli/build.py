@@ -18,6 +18,7 @@ from robomind_assets.cli.app import (
     load_settings,
     say,
     say_json,
+    start_workers,
 )
 from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
@@ -61,11 +62,7 @@ def build(
 
 
 def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) -> None:
-    with quick_imports():
-        from robomind_assets.stages.engine import LocalEngine
-
-        if settings.engine == "local":
-            LocalEngine(settings.workers).fork_workers()
+    start_workers(settings)
     with quick_imports():
         from robomind_assets import sources
         from robomind_assets.cli.progress import Bars

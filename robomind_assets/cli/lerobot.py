@@ -17,6 +17,7 @@ from robomind_assets.cli.app import (
     load_settings,
     say,
     say_json,
+    start_workers,
 )
 from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports, require
@@ -98,11 +99,7 @@ def export(
 ) -> None:
     """Write a release as a standard LeRobot v3 dataset."""
     settings = load_settings(config, warehouse=warehouse, workers=workers)
-    with quick_imports():
-        from robomind_assets.stages.engine import LocalEngine
-
-        if settings.engine == "local":
-            LocalEngine(settings.workers).fork_workers()
+    start_workers(settings)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
         from robomind_assets.defs.building import materialize

@@ -6,7 +6,15 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, StringConstraints, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+)
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
@@ -30,6 +38,13 @@ def _parse_size(value: Any) -> Any:
 
 Side: TypeAlias = Annotated[int, Field(ge=1, le=8192)]
 Size: TypeAlias = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
+
+
+def as_size(size: object) -> tuple[int, int] | None:
+    try:
+        return None if size is None else TypeAdapter(Size).validate_python(size)
+    except ValidationError:
+        raise RobomindError(f'The image size is {size!r}. Give (height, width) or "224x224", up to 8192.') from None
 
 
 class DatasetSettings(Robot):

@@ -10,7 +10,7 @@ import torch
 from robomind_assets.layout import Array
 from robomind_assets.training.anchors import Located
 from robomind_assets.training.normalizer import Normalizer
-from robomind_assets.training.shared_memory import Loans
+from robomind_assets.training.shared_memory import Loans, recycled
 from robomind_assets.training.store import Allocate, FrameStore, Pixels
 
 
@@ -28,7 +28,7 @@ class Assembler:
         """One batch, with pictures decoded straight into it. With `lend` it must go to another process, untouched."""
         loans = Loans()
         to_tensor = loans.lend if lend else torch.from_numpy
-        columns = self._read(anchors, loans.allocate if lend else np.empty)
+        columns = self._read(anchors, loans.allocate if lend else recycled)
         return {key: to_tensor(values) if _is_numeric(values) else _plain(values) for key, values in columns.items()}
 
     def samples(self, anchors: Located) -> list[dict[str, Any]]:
@@ -43,7 +43,7 @@ class Assembler:
             wanted = anchors.rows[:, None] + offsets
             rows[key] = np.minimum(np.maximum(wanted, anchors.first[:, None]), anchors.last[:, None])
             pads[f"{key}_is_pad"] = rows[key] != wanted
-        columns: dict[str, Any] = self.store.read(rows, np.empty if self.float_pictures else allocate)
+        columns: dict[str, Any] = self.store.read(rows, recycled if self.float_pictures else allocate)
         for key, values in columns.items():
             if isinstance(values, Pixels):
                 pixels = values.values

@@ -14,6 +14,7 @@ import torch
 from robomind_assets import filters
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.layout import Array
+from robomind_assets.settings import as_size
 from robomind_assets.training.anchors import Anchors, Tail
 from robomind_assets.training.assembler import Assembler
 from robomind_assets.training.dataset import Dataset
@@ -61,7 +62,7 @@ class Windows(Samples):
     ) -> None:
         dtype = _one_of("image_dtype", str(image_dtype).removeprefix("torch."), ("uint8", "float32"))
         mask_missing = _one_of("missing", missing, ("error", "mask")) == "mask"
-        self._store = ReleaseStore(data.source, data.storage_options, _size(image_size), encoded, mask_missing)
+        self._store = ReleaseStore(data.source, data.storage_options, as_size(image_size), encoded, mask_missing)
         offered = self._store.columns
         chosen = offered.choose(columns, cameras, depth)
         # A column that has offsets is wanted, whether or not it was listed. A pattern only reaches those that were.
@@ -200,12 +201,6 @@ def _one_of(option: str, value: str, allowed: tuple[str, ...]) -> str:
     if value not in allowed:
         raise unknown(option, value, allowed)
     return value
-
-
-def _size(size: Any) -> tuple[int, int] | None:
-    if size is not None and (np.shape(size) != (2,) or not all(0 < side <= 8192 and side % 1 == 0 for side in size)):
-        raise RobomindError(f"image_size is {size!r}. Give (height, width), each from 1 to 8192.")
-    return None if size is None else (int(size[0]), int(size[1]))
 
 
 def _offsets(key: str, values: Any) -> Array:

@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import ACTION, STATE, Array, Camera, Signal
-from robomind_assets.settings import Size
+from robomind_assets.settings import as_size
 from robomind_assets.training.columns import ALWAYS
 from robomind_assets.training.lerobot.meta import CONTROL_FEATURES, Feature, Meta
 from robomind_assets.training.release_store import ReleaseStore
@@ -43,7 +42,7 @@ class View:
         image_size: tuple[int, int] | str | None = None,
     ) -> None:
         self.release, self.storage_options, self.split = release, storage_options, split
-        self._choice = cameras, depth, signals, _size(image_size)
+        self._choice = cameras, depth, signals, as_size(image_size)
         self.store = ReleaseStore(release, storage_options, self._choice[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -254,10 +253,3 @@ def _picture_feature(camera: Camera, size: tuple[int, int], imported: bool) -> F
         return {"dtype": "video" if camera.is_video else "image", "shape": (*size, 1), "names": AXES, "info": info}
     # LeRobot hands its trainer uint8 only for video, so only what it recorded as images is declared so.
     return {"dtype": "image" if imported and not camera.is_video else "video", "shape": (*size, 3), "names": AXES}
-
-
-def _size(size: object) -> tuple[int, int] | None:
-    try:
-        return None if size is None else TypeAdapter(Size).validate_python(size)
-    except ValidationError:
-        raise RobomindError(f'The image size is {size!r}. Write it as "224x224", each side from 1 to 8192.') from None
