@@ -16,6 +16,7 @@ from robomind_assets.stages import verification
 from tests import faults
 from tests.factories import STAGES, Project, robomind
 from tests.faults import add, clone, flip, folder, jpegs, verify
+from tests.lerobot_data import bottle_v21
 
 
 @pytest.fixture(scope="module")
@@ -162,6 +163,18 @@ def test_linked_sources_after_a_move_and_after_rot(project):
     flip(paths[1], _flipped(payload))
     project.build()
     faults.assert_holds(project, paths)
+
+
+def test_a_flipped_bit_in_video(tmp_path):
+    project = Project(tmp_path, dataset="bottle")
+    bottle_v21(project.data / "bottle")
+    stages = [stage for stage in STAGES if stage.__name__ != "check_episodes"]
+    project.build(stages)
+    blob = max(project.files("*.blob"), key=lambda path: path.stat().st_size)
+    flip(blob, blob.read_bytes()[40:60])
+    ((key, _),) = found(project)
+    assert project.build(stages, link=True)["store_frames"].stored == 1
+    assert found(project) == [(key, ["v1"])]
 
 
 def test_wrong_statistics_are_found_and_measured_again(project):
