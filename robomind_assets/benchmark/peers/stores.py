@@ -15,6 +15,7 @@ from robomind_assets.layout import ACTION, STATE
 from robomind_assets.training.dataset import Dataset
 
 REPO_ID = "local/peer"
+SMALLEST_VIDEO = 64
 AXES = ["height", "width", "channels"]
 
 
@@ -73,6 +74,9 @@ def to_lerobot(data: Dataset, folder: Path) -> None:
 
     frames = act_windows(data, None, 1)
     cameras = {each["key"]: (each["height"], each["width"], 3) for each in data.source.record.cameras}
+    if any(side < SMALLEST_VIDEO or side % 2 for shape in cameras.values() for side in shape[:2]):
+        # On tiny pictures the encoder takes the whole process down.
+        raise Unavailable(f"its AV1 encoder needs even sides of at least {SMALLEST_VIDEO} pixels")
     features = {key: {"dtype": "video", "shape": shape, "names": AXES} for key, shape in cameras.items()}
     for key, names in data.component_names.items():
         features[key] = {"dtype": "float32", "shape": (len(names),), "names": names}

@@ -1,0 +1,67 @@
+"""Every peer reads the same frames, and one that cannot run is listed with the reason."""
+
+import json
+import os
+from importlib.util import find_spec
+from unittest import mock
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+from robomind_assets.benchmark.peers import race, stores
+from robomind_assets.benchmark.peers.contenders import Field
+from robomind_assets.errors import RobomindError
+from robomind_assets.stages.run import open_run
+from tests.factories import STAGES, Project, robomind
+
+SMALL = "benchmark = {horizon = 3, batch_size = 2}"
+
+
+def build(settings, name):
+    with open_run(settings, name) as run:
+        for stage in STAGES:
+            stage(run)
+
+
+def run(project, *keys, note=print):
+    """Only these lines, in this process."""
+    lines, rivals = {key: race.LINES[key] for key in ("ours", *keys)}, {"ours": keys}
+    with mock.patch.dict(os.environ), mock.patch.multiple(race, LINES=lines, RIVALS=rivals):
+        return race.race(project.settings(), project.dataset, project.root / "work", 2, 0, build, note).markdown()
+
+
+def test_every_installed_peer_is_timed_on_the_same_windows(corpus, tmp_path, monkeypatch):
+    project = Project(tmp_path, corpus("speed", "--episodes", "3", "--frames", "4"))
+    project.configure(SMALL)
+    options = ("--data", project.data, "--work", "work", "--episodes", 2, "--seconds", 0, "--json")
+    standings = json.loads(robomind("benchmark", "peers", *options, cwd=tmp_path).stdout)
+    lines, needs = standings["lines"], {"lerobot_mp4": "datasets", "lerobot_lance": "lerobot_lancedb"}
+    assert "2 episodes, 8 frames" in standings["setting"]
+    assert lines.keys() == race.LINES.keys()
+    absent = {key for key, module in needs.items() if not find_spec(module)}
+    assert {key for key, line in lines.items() if len(line["rates"]) != 3} == absent
+    assert lines["pypaimon"]["size_bytes"] > 0 < lines["pypaimon"]["conversion_seconds"]
+
+    # The stores are kept, and a peer that is given other windows is caught.
+    monkeypatch.setattr(Field, "_pypaimon_positions", lambda field: np.arange(len(field.anchors))[::-1])
+    with pytest.raises(RobomindError, match=r"pypaimon's HDF5 .* gives other actions"):
+        run(project, "pypaimon_hdf5", note=pytest.fail)
+
+
+def test_a_peer_that_cannot_run_is_listed(corpus, tmp_path, monkeypatch):
+    project = Project(tmp_path, corpus("others"), "aloha_raw")
+    project.configure(SMALL)
+    monkeypatch.setattr(stores, "find_spec", lambda module: None)
+    table = run(project, "decoding", "hdf5", "pypaimon", "lerobot_mp4")
+    for reason in ("not JPEGs", "reads only RoboMIND's AgileX", "| LeRobot, MP4 | not installed: lerobot[dataset]"):
+        assert reason in table
+    assert table.rpartition("--:|\n")[2].startswith("| Ours, `loader()` | Our tuned HDF5 reader |")
+
+
+def test_pictures_that_would_crash_the_video_encoder_are_kept_from_it(project):
+    pytest.importorskip("datasets")
+    project.add("a", size=(24, 32))
+    project.configure(SMALL)
+    assert "| LeRobot, MP4 | its AV1 encoder needs even sides" in run(project, "lerobot_mp4")
