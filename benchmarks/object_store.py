@@ -1,7 +1,7 @@
 """The loader's rate from a local warehouse, and from a copy on S3 behind a proxy that delays every request.
 
-It starts SeaweedFS (`weed`) on this machine. The server and the proxy take their CPU from the same cores as the
-loader, so the table also gives the CPU time of the loader alone.
+It starts SeaweedFS (`weed`) on this machine. A real store takes no CPU from the loader, so the server and the proxy
+get half of the cores, and the loader gets the other half in both cases. With --share-cores all of them get every core.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import os
 import statistics
 import tempfile
 import time
+import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from tests.s3_server import server, upload
 
 def serve(port: int, delay_seconds: float, parent: Connection) -> None:
     parent.send(Proxy(port, delay_seconds).endpoint)
-    parent.recv()
+    parent.poll(None)
 
 
 def measure(windows: Any, arguments: argparse.Namespace, workers: int, seed: int) -> tuple[float, float]:
@@ -44,22 +45,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds one dataset")
     parser.add_argument("--delay-ms", type=float, default=20)
-    parser.add_argument("--workers", type=int, nargs="+", default=[0, 2, 4])
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--batches", type=int, default=30)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--share-cores", action="store_true")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    cores = sorted(os.sched_getaffinity(0))
+    half = 0 if arguments.share_cores else len(cores) // 2
 
     with tempfile.TemporaryDirectory() as folder:
         warehouse = Path(folder, "warehouse")
         os.environ["ROBOMIND_CACHE"] = f"{folder}/cache"
         timing.run(*timing.ROBOMIND, "build", "--data", arguments.data, "--warehouse", warehouse)
+        os.sched_setaffinity(0, cores[:half] or cores)
         os.environ.update(server().environment)
         bucket = upload(warehouse, server().new_bucket())
         ours, theirs = multiprocessing.Pipe()
         settings = server().port, arguments.delay_ms / 1000, theirs
         multiprocessing.get_context("spawn").Process(target=serve, args=settings, daemon=True).start()
         os.environ["AWS_ENDPOINT_URL"] = ours.recv()
+        os.sched_setaffinity(0, cores[half:])
         places = [rm.open(each).windows(split="train", offsets={"action": range(32)}) for each in (warehouse, bucket)]
         timing.warm(warehouse)
         rows = []

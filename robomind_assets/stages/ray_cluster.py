@@ -77,8 +77,8 @@ def _overridden(values: MutableMapping[str, Any], changes: Mapping[str, Any]) ->
 @cache
 def _home() -> str:
     """One for the whole process, since Ray keeps its access token there and reads it once."""
-    home, owner = tempfile.mkdtemp(prefix="robomind-ray-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(home, ignore_errors=True))
+    home = tempfile.mkdtemp(prefix="robomind-ray-")
+    atexit.register(_leave, home, os.getpid())
     # Unless this file is in its home, Ray asks the clouds' metadata services, even with usage statistics off.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     # Ray would announce a token of its own making.
@@ -86,6 +86,13 @@ def _home() -> str:
     Path(home, ".ray", "auth_token").touch(0o600)
     Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
     return home
+
+
+def _leave(home: str, owner: int) -> None:
+    if os.getpid() == owner:
+        # Ray goes first: a part of it that is still starting must not find its home gone.
+        require("ray", "ray").shutdown()
+        shutil.rmtree(home, ignore_errors=True)
 
 
 def _start(ray: Any, workers: int) -> None:
