@@ -1,7 +1,7 @@
 """The HDF5 back end, as fast as we can make h5py: open handles, cached signals and low-level reads.
 
-It has every trick of the Paimon reader that does not depend on the store: the same decoder, writing straight into the
-batch, which workers lend to the main process without a copy.
+It has every trick of the Paimon reader that does not depend on the store: the same decoder, writing straight into
+reused batch memory, which workers lend to the main process without a copy.
 """
 
 import os
@@ -23,7 +23,7 @@ from robomind_assets.sources.hdf5.describe import aligned
 from robomind_assets.sources.hdf5.file import open_file, reading
 from robomind_assets.training.loader import Samples
 from robomind_assets.training.normalizer import Normalizer
-from robomind_assets.training.shared_memory import Loans
+from robomind_assets.training.shared_memory import Loans, recycled
 
 METADATA_CACHE_BYTES = 2**18
 
@@ -87,7 +87,7 @@ class Hdf5Windows(Samples):
 
     def batch(self, indices: Sequence[int], lend: bool = False) -> dict[str, Any]:
         anchors, loans = self._anchors[list(indices)], Loans()
-        allocate, to_tensor = (loans.allocate, loans.lend) if lend else (np.empty, torch.from_numpy)
+        allocate, to_tensor = (loans.allocate, loans.lend) if lend else (recycled, torch.from_numpy)
         pixels = {key: allocate((len(anchors), *size, 3), np.uint8) for key, size in self._sources.cameras.items()}
         states, actions = [], []
         for sample, (index, frame) in enumerate(anchors.tolist()):

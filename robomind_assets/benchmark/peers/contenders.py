@@ -24,6 +24,7 @@ from robomind_assets.settings import Settings
 from robomind_assets.settings.curation import Curation
 from robomind_assets.training import dataset
 from robomind_assets.training.loader import Order, Samples
+from robomind_assets.training.shared_memory import recycled
 
 SMALL = (224, 224)
 DECODED_BATCHES = 8
@@ -96,7 +97,7 @@ class Field:
         """What training code commonly does."""
 
         def resized(batch: Mapping[str, Any]) -> Mapping[str, Any]:
-            small = {key: np.empty((self.batch_size, *SMALL, 3), np.uint8) for key in self._sources.cameras}
+            small = {key: recycled((self.batch_size, *SMALL, 3), np.uint8) for key in self._sources.cameras}
             for key, outs in small.items():
                 for pixels, out in zip(batch[key].permute(0, 2, 3, 1).numpy(), outs, strict=True):
                     cv2.resize(pixels, SMALL[::-1], dst=out)
