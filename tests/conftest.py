@@ -19,6 +19,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--skipped-and",
+        metavar="FILES",
+        help="run the tests that the last run skipped for want of an extra, and those of these comma-separated files",
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("--skipped-and") and hasattr(config, "cache"):
+        config.cache.set("robomind/skipped", [each.nodeid for each in terminalreporter.stats.get("skipped", [])])
+
+
+def pytest_collection_modifyitems(config, items):
+    if files := config.getoption("--skipped-and"):
+        wanted = {*config.cache.get("robomind/skipped", []), *files.split(",")}
+        items[:] = [each for each in items if {each.nodeid, each.nodeid.partition("::")[0]} & wanted]
+
+
 def pytest_configure(config):
     cache_folder = tempfile.TemporaryDirectory(prefix="robomind-cache-", ignore_cleanup_errors=True)
     config.add_cleanup(cache_folder.cleanup)

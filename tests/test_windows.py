@@ -156,6 +156,9 @@ def test_encoded_pictures_decode_to_the_same_batch(built):
     assert encoded[0][FRONT].pictures[1].data == oracle.payloads(built.paths["a"], COLOUR)[1]
     for loader in (encoded.loader(3), torch.utils.data.DataLoader(encoded, 3)):
         assert_same(rm.decode(next(iter(loader)), "cpu"), expected)
+    small = rm.decode(built.open().windows(encoded=True, image_size=(16, 20)).batch([0]))[FRONT]
+    assert small.shape == (1, 3, 16, 20)
+    assert is_red(small[0])
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def _decode(encoded: EncodedPictures, device: torch.device) -> torch.Tensor:
             next(decoded) if _is_colour_jpeg(each) else _decode_here(each, encoded.size) for each in encoded.pictures
         ]
     except RuntimeError:
-        # torchvision does not say which picture it refused; our own decoder does.
+        # TorchCodec does not say which picture it refused; our own decoder does.
         for each in jpegs:
             _decode_here(each, encoded.size)
         raise
@@ -71,14 +71,18 @@ def _is_colour_jpeg(picture: Encoded) -> bool:
 
 
 def _decode_jpegs(jpegs: list[Encoded], size: tuple[int, int], device: torch.device) -> list[torch.Tensor]:
-    vision = require("torchvision", "torch")
+    decoders = require("torchcodec.decoders", "torch")
     data = [torch.frombuffer(bytearray(each.data or b""), dtype=torch.uint8) for each in jpegs]
-    decoder = device if device.type == "cuda" else "cpu"
-    frames = vision.io.decode_jpeg(data, vision.io.ImageReadMode.RGB, decoder) if data else []
-    frames = [
-        frame.flip(0) if each.camera.colour_order == "rgb" else frame for each, frame in zip(jpegs, frames, strict=True)
-    ]
-    return [vision.transforms.functional.resize(frame, list(size), antialias=True) for frame in frames]
+    decoded = decoders.decode_jpeg(data, device=device if device.type == "cuda" else "cpu") if data else []
+    swapped = (each.camera.colour_order == "rgb" for each in jpegs)
+    return [_resized(frame.flip(0) if swap else frame, size) for frame, swap in zip(decoded, swapped, strict=True)]
+
+
+def _resized(frame: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+    if frame.shape[1:] == size:
+        return frame
+    smooth: torch.Tensor = torch.nn.functional.interpolate(frame[None].float(), size, mode="bilinear", antialias=True)
+    return smooth[0].round().to(torch.uint8)
 
 
 def _decode_here(picture: Encoded, size: tuple[int, int]) -> torch.Tensor:
