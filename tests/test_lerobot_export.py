@@ -191,6 +191,7 @@ def test_other_robots_export_and_train_alike(corpus, tmp_path, robot):
     project = Project(tmp_path, corpus("embodiments"), robot)
     project.build()
     export(project, tmp_path / "out", Encoding(), image_size="48x64")
+    pytest.importorskip("torch")
     windows = project.open().windows(image_size=(48, 64))
     with lerobot() as LeRobotDataset:
         native = LeRobotDataset("test/out", root=project.open().lerobot_root(image_size="48x64"), return_uint8=True)

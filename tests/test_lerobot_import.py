@@ -116,6 +116,7 @@ def read_episodes(project):
 def test_samples_are_lerobots(made, copy, kind, link):
     project, _ = copy(kind)
     build(project, [stage for stage in STAGES if stage.__name__ != "check_episodes"], link=link)
+    pytest.importorskip("torch")
     windows = project.open().windows(columns=["*"], tail="pad")
     with lerobot() as LeRobotDataset:
         theirs = LeRobotDataset("test/data", made(kind.replace("v2.1", "v3")), return_uint8=True)

@@ -5,7 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, Workers, app, count, load_settings, say, say_json
+from robomind_assets.cli.app import (
+    Config,
+    Datasets,
+    Json,
+    Warehouse,
+    Workers,
+    app,
+    count,
+    load_settings,
+    say,
+    say_json,
+    start_workers,
+)
 from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
 
@@ -25,12 +37,11 @@ def verify(
 ) -> None:
     """Read every release back, and name what is damaged. The next build repairs it."""
     settings = load_settings(config, warehouse=warehouse, workers=workers)
+    start_workers(settings)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
         from robomind_assets.stages import maintenance, verification
-        from robomind_assets.stages.engine import LocalEngine
 
-    LocalEngine(settings.workers).fork_workers()
     results = []
     for name in maintenance.built_datasets(settings.warehouse, datasets or ()):
         results.append(verification.verify(settings, name, release, Bars(name)))

@@ -3,9 +3,11 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 from filelock import FileLock
+from sqlalchemy import Engine, event
 
 from robomind_assets.lake import cache
 from robomind_assets.layout import digest
@@ -29,6 +31,16 @@ def _configuration(folder: Path) -> dict[str, object]:
         "nux": {"enabled": False},
         "event_log_storage": events | {"config": {"base_dir": str(folder / "history")}},
     }
+
+
+@event.listens_for(Engine, "do_connect")
+def _connect_without_fsync(dialect: Any, record: Any, arguments: Any, options: Any) -> Any:
+    """Dagster syncs its history at every event, queueing behind the frames being written. Ours is only a cache."""
+    if dialect.name != "sqlite" or not Path(arguments[0]).is_relative_to(cache.root()):
+        return None
+    connection = dialect.connect(*arguments, **options)
+    connection.execute("PRAGMA synchronous = OFF")
+    return connection
 
 
 def open_instance(warehouse: str) -> dg.DagsterInstance:

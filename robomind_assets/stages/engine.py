@@ -54,6 +54,10 @@ class LocalEngine:
         # Past this many, one machine's disks are the limit, and each worker still costs its memory.
         self.workers: int = workers or min(loky.cpu_count(), 16)
 
+    @property
+    def is_warm(self) -> bool:
+        return LocalEngine._forked is not None
+
     def fork_workers(self) -> None:
         """Spare each worker its second of imports. Only for a process of our own that has done no work yet."""
         if sys.platform == "linux" and threading.active_count() == 1:

@@ -83,6 +83,7 @@ class Run:
         here = (
             light
             and isinstance(self.engine, LocalEngine)
+            and not self.engine.is_warm
             and sum(group.row_count for group in groups) < LIGHT_ROWS
             and len(groups) < 64
         )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -37,7 +38,7 @@ class Labeller:
             split = SPLITS.get(folder.lower())
             return Labels(task=above if split else folder, split=split)
         embodiment = raw.path.removesuffix("/" + "/".join(place.parts[1:]))
-        instructions, steps = self._beside(embodiment)
+        instructions, steps = self._beside(embodiment, place.embodiment)
         description = self._description(f"{embodiment}/{place.task}/{DESCRIPTION}")
         return Labels(
             task=place.task,
@@ -49,10 +50,10 @@ class Labeller:
             steps=steps.get("/".join(place.parts[:-1]), []),
         )
 
-    def _read_beside(self, folder: str) -> tuple[dict[str, str], dict[str, list[Step]]]:
+    def _read_beside(self, folder: str, embodiment: str) -> tuple[dict[str, str], dict[str, list[Step]]]:
         """The sidecars at and above a folder. The nearest has the last word."""
         parent = folder.rpartition("/")[0]
-        instructions, steps = ({}, {}) if not parent or parent.endswith("/") else self._beside(parent)
+        instructions, steps = ({}, {}) if not parent or parent.endswith("/") else self._beside(parent, embodiment)
         try:
             names = storage.children(folder, self._options)
         except OSError:
@@ -63,8 +64,10 @@ class Labeller:
                 instructions = instructions | read_instructions(self._text(path), path)
             elif name.lower() == ANNOTATIONS:
                 for file in sorted(storage.list_files(path, self._options)):
-                    if file.lower().endswith(".json"):
-                        steps = steps | read_steps(self._text(file), file)
+                    text = self._text(file) if file.lower().endswith(".json") else ""
+                    # Most files are about other robots, and parsing them is the slowest part of a build with no work.
+                    if embodiment in text or json.dumps(embodiment)[1:-1] in text:
+                        steps = steps | read_steps(text, file)
         return instructions, steps
 
     def _read_description(self, path: str) -> str | None:
