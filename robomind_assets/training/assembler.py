@@ -33,7 +33,7 @@ class Assembler:
 
     def samples(self, anchors: Located) -> list[dict[str, Any]]:
         """The same frames as separate samples, none of which overlaps another in memory."""
-        columns = self._read(anchors, np.empty)
+        columns = self._read(anchors, recycled)
         split = [_split(values) for values in columns.values()]
         return [dict(zip(columns, sample, strict=True)) for sample in zip(*split, strict=True)]
 
