@@ -130,6 +130,21 @@ def test_an_empty_mount_point_prunes_nothing(project):
     assert project.files() == before
 
 
+def test_copied_sources_can_all_be_deleted(project):
+    linked, plain = project.add("a"), project.add("b")
+    actions = [oracle.action(linked), oracle.action(plain)]
+    blob = linked.rename(project.root / "blob")
+    linked.symlink_to(blob)
+    project.build()
+    blob.unlink()  # As when a Hugging Face cache is cleared.
+    assert not project.build()["publish_release"].new
+    shutil.rmtree(project.data)
+    project.configure('curation = { exclude = "*/b/*" }')
+    (built,) = rm.build(warehouse=project.warehouse, datasets=[project.dataset], config=project.config)
+    assert (built.release, built.episodes, built.missing) == ("v2", 2, 2)
+    oracle.assert_statistics(project.open().statistics()["action"], actions[:1])
+
+
 def test_a_new_recipe_rewrites_no_picture_and_needs_no_source(project):
     kept, gone = project.add("a"), project.add("b")
     states = [oracle.state(kept), oracle.state(gone)]

@@ -18,11 +18,11 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chro
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, pause=time.sleep, seconds=180):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.5)
+        pause(0.5)
 
 
 def listening(port):
@@ -61,12 +61,15 @@ def test_a_release_is_materialized_from_the_browser(project, address):
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_role("button", name="All", exact=True).click()
         page.get_by_role("button", name="Launch 1 run").click()
-        wait_until(lambda: list(project.warehouse.rglob("releases/tag/tag-v1")))
-        page.goto(f"{address}/assets/frames")
+        wait_until(
+            lambda: list(project.warehouse.rglob("releases/tag/tag-v1")), lambda s: page.wait_for_timeout(1000 * s)
+        )
+        page.goto(f"{address}/assets/frames?view=events")
+        page.get_by_text("Show Markdown").first.click()
         preview = page.locator("img[src^='data:image/jpeg']").first
         preview.wait_for()
         assert preview.evaluate("picture => picture.naturalHeight") == 160
         page.goto(f"{address}/assets/episodes?view=checks")
-        page.get_by_text("1 rejected episodes").first.wait_for()
+        page.get_by_text("Rejected episodes: 1").first.wait_for()
         browser.close()
     assert_holds(project, project.paths)

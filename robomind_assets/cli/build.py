@@ -64,11 +64,10 @@ def build(
 def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) -> None:
     start_workers(settings)
     with quick_imports():
-        from robomind_assets import sources
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.defs.building import build_dataset
+        from robomind_assets.defs.building import build_dataset, datasets_to_build
 
-    names = sources.dataset_names(settings, datasets)
+    names = datasets_to_build(settings, datasets)
     results: list[object] = []
     failed = False
     for name in names:

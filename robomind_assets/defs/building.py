@@ -12,6 +12,7 @@ from robomind_assets import sources
 from robomind_assets.defs import all_assets, automation
 from robomind_assets.defs.instance import open_instance
 from robomind_assets.errors import RobomindError
+from robomind_assets.lake import places
 from robomind_assets.settings import Settings
 from robomind_assets.stages.progress import Progress
 from robomind_assets.stages.run import Run, open_run
@@ -71,6 +72,13 @@ def materialize(
     return resource.results
 
 
+def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
+    """A dataset that is named may be one whose sources are all gone."""
+    if named and set(named) <= set(places.dataset_names(settings.warehouse)):
+        return list(dict.fromkeys(named))
+    return sources.dataset_names(settings, named)
+
+
 def build_dataset(settings: Settings, dataset: str, progress: Progress | None = None) -> Built:
     results = materialize(settings, dataset, automation.build_release.selection, progress)
     if "release" not in results:
@@ -106,7 +114,7 @@ def build(
     """
     settings = configuration.load(data=data, warehouse=warehouse, **options)
     built, errors = [], []
-    for name in sources.dataset_names(settings, [datasets] if isinstance(datasets, str) else datasets):
+    for name in datasets_to_build(settings, [datasets] if isinstance(datasets, str) else datasets):
         try:
             built.append(build_dataset(settings, name))
         except RobomindError as error:

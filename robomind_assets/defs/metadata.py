@@ -57,7 +57,7 @@ def warning(name: str, what: str, header: Sequence[str], rows: Sequence[Sequence
         check_name=name,
         passed=not rows,
         severity=dg.AssetCheckSeverity.WARN,
-        description=f"{len(rows):,} {what}",
+        description=f"{what.capitalize()}: {len(rows):,}",
         metadata={"count": len(rows)} | ({what: table(header, rows)} if rows else {}),
     )
 

@@ -19,6 +19,10 @@ LOOKED_FOR = (
 )
 
 
+class NoSources(RobomindError):
+    """The data folder holds no episode of the dataset."""
+
+
 def source(format: str) -> Source:
     return cast(Source, importlib.import_module(f"{__name__}.{format}"))
 
@@ -43,7 +47,7 @@ def raw_files(settings: Settings, dataset: str) -> list[RawFile]:
     if not found:
         raise _nothing_found(listings)
     if dataset not in (names := {each.dataset for each in found}):
-        raise unknown("dataset", dataset, sorted(names))
+        raise NoSources(*unknown("dataset", dataset, sorted(names)).args)
     by_key: dict[str, RawFile] = {}
     for raw in (raw for each in found if each.dataset == dataset for raw in each.raw_files()):
         if (first := by_key.setdefault(raw.episode_key, raw)).path != raw.path:
@@ -86,9 +90,9 @@ def _find(listing: Listing) -> Iterator[Found]:
         yield from source(format).find(listing)
 
 
-def _nothing_found(listings: list[Listing]) -> RobomindError:
+def _nothing_found(listings: list[Listing]) -> NoSources:
     if not listings:
-        return RobomindError("No data folder is set. Pass --data, set ROBOMIND_DATA, or set `data` in robomind.toml.")
+        return NoSources("No data folder is set. Pass --data, set ROBOMIND_DATA, or set `data` in robomind.toml.")
     message = f"No episodes under {', '.join(listing.root for listing in listings)}. Looked for {LOOKED_FOR}."
     seen = defaultdict(list)
     for file in sorted(file for listing in listings for file in listing.files):
@@ -98,4 +102,4 @@ def _nothing_found(listings: list[Listing]) -> RobomindError:
         message += f" The download is still packed. Unpack each task like this: cat {archive}.part-* | tar -xzf -"
     elif others := seen["hdf5"] + seen["h5"]:
         message += f" For HDF5 files in another layout, run: robomind inspect {shlex.quote(others[0])}"
-    return RobomindError(message)
+    return NoSources(message)

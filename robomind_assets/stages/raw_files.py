@@ -25,8 +25,14 @@ class Listed:
 def list_raw_files(run: Run) -> Listed:
     """Record what is there now. A source that is gone keeps its row, and so its episode, unless the user prunes."""
     before = {raw.episode_key: raw for raw in run.db.rows(RawFile)}
+    try:
+        listed = sources.raw_files(run.settings, run.db.dataset)
+    except sources.NoSources:
+        # Copied sources may all be deleted, and the dataset still curated. But an unmounted disk must prune nothing.
+        if not before or run.settings.prune:
+            raise
+        listed = []
     # A source may name episodes whose files are gone. Those already known keep their rows, like any that is unseen.
-    listed = sources.raw_files(run.settings, run.db.dataset)
     found = [raw for raw in listed if raw.present or raw.episode_key not in before or run.settings.prune]
     _check(run, found)
     keys = {raw.episode_key for raw in found}
@@ -46,7 +52,8 @@ def list_raw_files(run: Run) -> Listed:
 
 
 def _check(run: Run, found: list[RawFile]) -> None:
-    _refuse_misspelt_settings(run)
+    if found:
+        _refuse_misspelt_settings(run)
     stored = next((row.streams for row in run.db.rows(EpisodeRow) if row.accepted), None)
     by_format = defaultdict(list)
     for raw in found:

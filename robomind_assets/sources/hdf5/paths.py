@@ -90,7 +90,7 @@ def _fingerprint(episodes: list[tuple[str, str]], options: storage.Options) -> I
     # Tables hold UTF-8. A name that is not stays recognisable, and is rejected because nothing can be opened by it.
     episodes = [(_printable(key), _printable(path)) for key, path in episodes]
     for (key, path), file in zip(episodes, storage.infos([path for _, path in episodes], options), strict=True):
-        yield RawFile(key, "hdf5", path, file.size or 0, storage.fingerprint(file))
+        yield RawFile(key, "hdf5", path, file.size or 0, storage.fingerprint(file), present=file.is_file)
 
 
 def _printable(name: str) -> str:

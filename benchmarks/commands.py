@@ -1,0 +1,64 @@
+"""Every command and public call, start-up included, on each data root that you name. Each holds one dataset."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.timing import ROBOMIND, print_table, run, size, warm
+from robomind_assets import settings, sources
+
+OPEN = "import sys, robomind_assets as rm; data = rm.open(sys.argv[1]); data.episodes(), data.statistics()"
+BATCH = f"{OPEN}; next(iter(data.windows().loader(16, shuffle=True)))"
+BUILD = "import sys, robomind_assets as rm; rm.build(*sys.argv[1:])"
+
+
+def timings(data: Path, scratch: Path) -> Iterator[tuple[str, str]]:
+    (name,) = sources.dataset_names(settings.load(data=data))
+    warehouse, python = scratch / "warehouse", (sys.executable, "-c")
+    materialize = ("asset", "materialize", "-f", "definitions.py", "--select", "*release", "--partition", name)
+    commands = {
+        "`robomind --help`": (*ROBOMIND, "--help"),
+        "`robomind inspect`": (*ROBOMIND, "inspect", data),
+        "`robomind build`": (*ROBOMIND, "build"),
+        "`robomind build`, nothing new": (*ROBOMIND, "build"),
+        "`robomind build --link`": (*ROBOMIND, "build", "--link", "--warehouse", scratch / "linked"),
+        "`rm.build()`": (*python, BUILD, data, scratch / "by-python"),
+        "`dagster asset materialize`": (
+            "env",
+            f"ROBOMIND_WAREHOUSE={scratch}/by-dagster",
+            sys.executable,
+            "-m",
+            "dagster",
+            *materialize,
+        ),
+        "`rm.open()`, the first time": (*python, OPEN, warehouse),
+        "`rm.open()`, later": (*python, OPEN, warehouse),
+        "a first batch, with torch's import": (*python, BATCH, warehouse),
+        "`robomind status`": (*ROBOMIND, "status"),
+        "`robomind verify`": (*ROBOMIND, "verify"),
+        "`robomind gc`": (*ROBOMIND, "gc"),
+        "`robomind report`": (*ROBOMIND, "report"),
+    }
+    yield "MB of sources", f"{size(data) / 1e6:,.0f}"
+    for label, command in commands.items():
+        warm(data if "build" in label or "materialize" in label else scratch / "warehouse")
+        cost = run(*command, ROBOMIND_DATA=data, ROBOMIND_WAREHOUSE=warehouse, ROBOMIND_CACHE=scratch / "cache")
+        yield label, f"{cost.seconds:.2g} s" if cost.seconds < 1 else f"{cost.seconds:.1f} s"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("roots", type=Path, nargs="+")
+    roots, columns = parser.parse_args().roots, []
+    for root in roots:
+        with tempfile.TemporaryDirectory() as scratch:
+            columns.append(dict(timings(root.absolute(), Path(scratch))))
+    print_table(
+        ["", *(root.name for root in roots)], ([label, *(each[label] for each in columns)] for label in columns[0])
+    )
+
+
+if __name__ == "__main__":
+    main()
