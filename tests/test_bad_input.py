@@ -150,6 +150,8 @@ def test_symlinked_files_count_and_litter_does_not(project):
     path.symlink_to(blob)
     path.with_name("._trajectory.hdf5").write_bytes(b"\0\5\26\7")
     agilex_episode(project.data / "__MACOSX" / path.relative_to(project.data))
+    project.warehouse = project.data / "warehouse"
+    agilex_episode(project.warehouse / "exported" / path.relative_to(project.data))
     (project.data / AGILEX / "loop").symlink_to(project.data)
     project.build(link=True)
     assert_holds(project, [path])

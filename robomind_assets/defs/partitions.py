@@ -31,8 +31,9 @@ def dataset_asset(
         # Unpartitioned, a check would show whichever dataset was built last.
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
             specs = [dg.AssetCheckSpec(name, asset=function.__name__, partitions_def=datasets) for name in checks]
-        return dg.asset(
+        asset: dg.AssetsDefinition = dg.asset(
             deps=deps, check_specs=specs, partitions_def=datasets, group_name=group, kinds={kind}, **options
         )(function)
+        return asset
 
     return decorate

@@ -111,7 +111,7 @@ def _needed(db: Database, history: History, unwanted: set[str]) -> set[str]:
     # The ledger in force is found by walking back from the newest, so those in between stay too.
     in_force = ledger.snapshot_in_force(db) if history.table == LedgerRow.table else None
     numbers = [number for number in numbers if number >= (in_force.id if in_force else numbers[-1])]
-    roots = {f"snapshot-{number}": history.snapshot(number) for number in numbers}
+    roots: dict[str, Snapshot] = {f"snapshot-{number}": history.snapshot(number) for number in numbers}
     roots |= {f"tag-{name}": history.tag(name) for name in history.tag_names() if name not in unwanted}
     if not roots:
         return set()

@@ -70,6 +70,9 @@ def _listings(settings: Settings, only: str | None) -> Iterator[Listing]:
             yield Listing(root, _list(root, placed[only].storage_options), settings.datasets, only)
     elif settings.data:
         claimed = tuple(f"{root}/" for dataset in placed.values() for root in dataset.path)
+        # Exports in a warehouse under the data root are no sources.
+        if settings.warehouse.startswith(f"{settings.data}/"):
+            claimed += (f"{settings.warehouse}/",)
         files = [file for file in _list(settings.data, None) if not file.startswith(claimed)]
         yield Listing(settings.data, files, settings.datasets)
 

@@ -44,7 +44,9 @@ def _type_name(dataset: h5py.Dataset) -> str:
 
 def _holds_pictures(dataset: h5py.Dataset) -> bool:
     if dataset.ndim == 1:
-        return h5py.check_vlen_dtype(dataset.dtype) == "uint8" or dataset.dtype.itemsize >= SMALLEST_PADDED_PICTURE
+        return bool(
+            h5py.check_vlen_dtype(dataset.dtype) == "uint8" or dataset.dtype.itemsize >= SMALLEST_PADDED_PICTURE
+        )
     return bool(dataset.dtype.kind == "u" and (dataset.ndim > 2 or dataset.shape[1] >= SMALLEST_PADDED_PICTURE))
 
 
