@@ -27,6 +27,8 @@ SHARED = CHECKOUT.parent / "shared"
 AGILEX = "h5_agilex_3rgb"
 CAMERAS = ("camera_front", "camera_left_wrist")
 FRONT = "observation.images.camera_front"
+# Chromium's flags for leaving the network alone.
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 STAGES = (
     list_raw_files,
     describe_episodes,

@@ -15,9 +15,8 @@ import pytest
 from robomind_assets.lake.release import Release
 from robomind_assets.reports.dataset.page import write_page
 from tests import oracle
-from tests.factories import AGILEX, CAMERAS, Project, is_red, robomind
+from tests.factories import AGILEX, CAMERAS, OFFLINE, Project, is_red, robomind
 from tests.test_report import assert_alike, listed, report
-from tests.test_ui import OFFLINE
 
 playwright = pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

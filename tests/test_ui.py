@@ -10,12 +10,11 @@ import time
 
 import pytest
 
+from tests.factories import OFFLINE
 from tests.test_building import assert_holds
 
 playwright = pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def wait_until(condition, pause=time.sleep, seconds=180):
