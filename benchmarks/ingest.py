@@ -45,6 +45,7 @@ def main() -> None:
         for _ in range(arguments.rounds):
             for name, command in commands.items():
                 warm(source)
+                run(sys.executable, "-c", f"import {PEER}, robomind_assets.defs.in_process")  # Both sides' code too.
                 cost = run(*command, ROBOMIND_CACHE=cache)
                 printed = cost.output.split()
                 if name.startswith("our"):

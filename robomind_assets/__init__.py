@@ -10,8 +10,8 @@ from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
 
 if TYPE_CHECKING:
+    from robomind_assets.building import build
     from robomind_assets.defs import definitions
-    from robomind_assets.defs.building import build
     from robomind_assets.training.dataset import Dataset, open
     from robomind_assets.training.encoded import decode
     from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
@@ -36,7 +36,7 @@ _LAZY = {
     "Dataset": "training.dataset:Dataset",
     "LeRobotMeta": "training.lerobot.meta:Meta",
     "Normalizer": "training.normalizer:Normalizer",
-    "build": "defs.building:build",
+    "build": "building:build",
     "decode": "training.encoded:decode",
     "definitions": "defs:definitions",
     "lerobot": "training.lerobot.facade:LeRobotFrames",

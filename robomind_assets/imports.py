@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -23,8 +24,12 @@ def require(module: str, extra: str) -> ModuleType:
 def quick_imports() -> Iterator[None]:
     """For processes of our own. Modules are never garbage, yet the collector would scan them again and again."""
     gc.disable()
+    # Importing never gives up the interpreter, and a thread at work would wait 5 ms for it after each system call.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)
     try:
         yield
     finally:
+        sys.setswitchinterval(usual)
         gc.freeze()
         gc.enable()

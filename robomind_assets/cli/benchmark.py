@@ -53,7 +53,7 @@ def report(
 ) -> None:
     """Prepare, run and compare; add a row to the benchmarks table and write a page."""
     from robomind_assets.cli.progress import Bars
-    from robomind_assets.defs.building import materialize
+    from robomind_assets.defs.in_process import materialize
 
     settings, name = _released(config, warehouse, dataset, overrides)
     done = materialize(settings, name, ["benchmark_report"], Bars(name))["benchmark_report"]
@@ -154,8 +154,8 @@ def peers(
     settings = _overridden(settings, name, overrides)
     require("torch", "torch")
     from robomind_assets.benchmark.peers.race import race
+    from robomind_assets.building import build_dataset
     from robomind_assets.cli.progress import Bars
-    from robomind_assets.defs.building import build_dataset
 
     standings = race(settings, name, work, episodes, seconds, build_dataset, Bars(name).note)
     if json:

@@ -24,7 +24,7 @@ from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
 
 if TYPE_CHECKING:
-    from robomind_assets.defs.building import Built
+    from robomind_assets.building import Built
     from robomind_assets.settings import Settings
 
 MOST_REJECTIONS_SHOWN = 10
@@ -64,15 +64,15 @@ def build(
 def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) -> None:
     start_workers(settings)
     with quick_imports():
+        from robomind_assets.building import build_dataset, datasets_to_build
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.defs.building import build_dataset, datasets_to_build
 
     names = datasets_to_build(settings, datasets)
     results: list[object] = []
     failed = False
     for name in names:
         try:
-            built = build_dataset(settings, name, Bars(name))
+            built = build_dataset(settings, name, Bars(name), quick_imports)
         except RobomindError as error:
             failed = True
             results.append({"dataset": name, "error": str(error)})

@@ -28,7 +28,7 @@ def demo(
     build_and_report(settings, [demo.DATASET], json=False)
     # Only now: the build starts its workers before Dagster is imported.
     from robomind_assets.cli.progress import Bars
-    from robomind_assets.defs.building import materialize
+    from robomind_assets.defs.in_process import materialize
 
     reported = materialize(settings, demo.DATASET, ["dataset_report"], Bars(demo.DATASET))["dataset_report"]
     where = f"--warehouse {shlex.quote(warehouse)}"

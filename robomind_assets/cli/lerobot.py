@@ -102,7 +102,7 @@ def export(
     start_workers(settings)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.defs.building import materialize
+        from robomind_assets.defs.in_process import materialize
         from robomind_assets.lake import places
         from robomind_assets.lake.release import Release
 

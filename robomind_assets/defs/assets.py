@@ -28,8 +28,8 @@ def raw_files(context: dg.AssetExecutionContext, robomind: Robomind) -> Iterator
     listed = robomind.stage(context, list_raw_files)
     context.instance.add_dynamic_partitions(NAME, [context.partition_key])
     # A dataset that has no frames yet materializes nothing, and Dagster skips the assets after this one.
-    if rows := listed.files + listed.missing:
-        yield metadata.materialized(robomind.run(context), RawFile.table, rows, **vars(listed))
+    if listed.rows:
+        yield metadata.materialized(robomind.run(context), RawFile.table, listed.rows, **vars(listed))
 
 
 @dataset_asset(deps=["raw_files"], checks=["no_rejections"])

@@ -28,6 +28,8 @@ def _configuration(folder: Path) -> dict[str, object]:
     events = {"module": "dagster._core.storage.event_log", "class": "ConsolidatedSqliteEventLogStorage"}
     return {
         "telemetry": {"enabled": False},
+        # Capturing output starts four helper processes, and takes the terminal from the progress bars.
+        "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"},
         "nux": {"enabled": False},
         "event_log_storage": events | {"config": {"base_dir": str(folder / "history")}},
     }

@@ -53,6 +53,7 @@ class LocalEngine:
     def __init__(self, workers: int | None) -> None:
         # Past this many, one machine's disks are the limit, and each worker still costs its memory.
         self.workers: int = workers or min(loky.cpu_count(), 16)
+        self._closed = False
 
     @property
     def is_warm(self) -> bool:
@@ -71,6 +72,8 @@ class LocalEngine:
         running: dict[Future[R], T] = {}
         try:
             while waiting or running or suspects:
+                if self._closed:
+                    raise RobomindError("The run was stopped. Committed steps are kept.")
                 # A death breaks the whole pool. Those that were running go again, alone, to find the one at fault.
                 alone = bool(suspects) and not running
                 if alone:
@@ -94,7 +97,8 @@ class LocalEngine:
             wait([future for future in running if not future.cancel()])
 
     def close(self) -> None:
-        """The pool is shared by the whole process, and its workers leave when idle."""
+        """Stop a `map` in another thread. The pool is the whole process's, and its workers leave when idle."""
+        self._closed = True
 
     def _pool(self) -> Any:
         # A change to these variables starts new workers.

@@ -21,6 +21,10 @@ class Listed:
     missing: int
     pruned: int
 
+    @property
+    def rows(self) -> int:
+        return self.files + self.missing
+
 
 def list_raw_files(run: Run) -> Listed:
     """Record what is there now. A source that is gone keeps its row, and so its episode, unless the user prunes."""

@@ -1,25 +1,19 @@
-"""Running the assets in this process, for `rm.build` and the command line."""
+"""`rm.build` and `robomind build`: the assets up to `release`, for each dataset in turn."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-import dagster as dg
+from typing import Any
 
 from robomind_assets import settings as configuration
 from robomind_assets import sources
-from robomind_assets.defs import all_assets, automation
-from robomind_assets.defs.instance import open_instance
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import places
 from robomind_assets.settings import Settings
+from robomind_assets.stages.head_start import head_start
 from robomind_assets.stages.progress import Progress
-from robomind_assets.stages.run import Run, open_run
-
-R = TypeVar("R")
-
-QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+from robomind_assets.stages.run import open_run
 
 
 @dataclass(frozen=True)
@@ -41,37 +35,6 @@ class Built:
     unmatched_rules: list[str] = field(default_factory=list)
 
 
-@dataclass
-class _OpenRun:
-    """Stands in for the `Robomind` resource with a run that is already open, and keeps each asset's result."""
-
-    opened: Run
-    results: dict[str, Any] = field(default_factory=dict)
-
-    def run(self, context: dg.AssetExecutionContext) -> Run:
-        return self.opened
-
-    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R]) -> R:
-        result = self.results[context.asset_key.path[-1]] = function(self.opened)
-        return result
-
-
-def materialize(
-    settings: Settings,
-    dataset: str,
-    selection: Any,
-    progress: Progress | None = None,
-    config: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Materialize some assets of one dataset, and return what each one's stage returned. `config` is by asset."""
-    with open_run(settings, dataset, progress) as run, open_instance(settings.warehouse) as instance:
-        resource = _OpenRun(run)
-        resources = {"robomind": resource, "io_manager": dg.mem_io_manager}
-        run_config = QUIET | {"ops": {name: {"config": each} for name, each in (config or {}).items()}}
-        dg.materialize(all_assets(), run_config, instance, resources, partition_key=dataset, selection=selection)
-    return resource.results
-
-
 def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
     """A dataset that is named may be one whose sources are all gone."""
     if named and set(named) <= set(places.dataset_names(settings.warehouse)):
@@ -79,8 +42,17 @@ def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
     return sources.dataset_names(settings, named)
 
 
-def build_dataset(settings: Settings, dataset: str, progress: Progress | None = None) -> Built:
-    results = materialize(settings, dataset, automation.build_release.selection, progress)
+def build_dataset(
+    settings: Settings,
+    dataset: str,
+    progress: Progress | None = None,
+    loading: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> Built:
+    """`loading` surrounds the import of Dagster."""
+    with open_run(settings, dataset, progress) as run, head_start(run) as started:
+        with loading():
+            from robomind_assets.defs.in_process import materialize_release
+        results = materialize_release(run, started)
     if "release" not in results:
         return Built(dataset)
     published, ingested = results["release"], results["frames"]
