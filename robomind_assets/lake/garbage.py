@@ -30,6 +30,7 @@ KINDS = {
     "manifests": re.compile(rf"manifest/(manifest|manifest-list|index-manifest)-{UUID}(-\d+)?"),
     "temporary": re.compile(rf"(snapshot|schema|tag)/\.[^/]+\.{UUID}\.tmp"),
 }
+BUCKET = "bucket-0/"
 REQUESTS = 16
 
 
@@ -95,7 +96,8 @@ def _survey(db: Database, history: History, unwanted: set[str]) -> tuple[list[Li
     # Branches and streaming readers, made with another Paimon engine, hold on to files in ways of their own.
     if any(path.startswith(("branch/", "consumer/")) for path in sizes):
         return [], sum(sizes.values())
-    needed = _needed(db, history, unwanted)
+    data_files = {path.removeprefix(BUCKET) for path in sizes if path.startswith(BUCKET)}
+    needed = _needed(db, history, unwanted, data_files)
     litter = [
         Litter(kind, f"{history.folder}/{path}", sizes[path])
         for path in sorted(sizes, key=lambda each: (len(each), each))
@@ -106,7 +108,8 @@ def _survey(db: Database, history: History, unwanted: set[str]) -> tuple[list[Li
     return litter, sum(sizes.values()) - sum(each.size_bytes for each in litter)
 
 
-def _needed(db: Database, history: History, unwanted: set[str]) -> set[str]:
+def _needed(db: Database, history: History, unwanted: set[str], data_files: set[str]) -> set[str]:
+    """Newest first: it holds most of the data files, and older snapshots are searched only for the rest."""
     numbers = history.numbers("snapshot")
     # The ledger in force is found by walking back from the newest, so those in between stay too.
     in_force = ledger.snapshot_in_force(db) if history.table == LedgerRow.table else None
@@ -118,13 +121,15 @@ def _needed(db: Database, history: History, unwanted: set[str]) -> set[str]:
     for name, snapshot in roots.items():
         if snapshot is None:
             raise _unreadable(history, name, "it is torn")
-    needed, files_of = set(roots), internals.files_needed(db.table(history.table))
+    needed, manifests = set(roots), internals.Manifests(db.table(history.table))
     distinct: dict[str, tuple[str, Snapshot]] = {each.delta_manifest_list: (name, each) for name, each in roots.items()}
-    for name, snapshot in sorted(distinct.values(), key=lambda each: each[1].id):
+    for name, snapshot in sorted(distinct.values(), key=lambda each: -each[1].id):
         try:
-            needed |= files_of(snapshot)
+            files = manifests.needed(snapshot, data_files)
         except Exception as error:  # A damaged manifest fails in any way that its decoder can.
             raise _unreadable(history, name, error) from error
+        needed |= files
+        data_files -= files
     return needed
 
 

@@ -1,11 +1,10 @@
 """Every use of pypaimon below its documented surface, so that an upgrade has one file to check."""
 
 import logging
-import sys
 import uuid
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -180,29 +179,34 @@ def _indexes(table: Table, snapshot: Snapshot) -> list[Any]:
     return list(IndexManifestFile(table).read(snapshot.index_manifest))
 
 
-def files_needed(table: Table) -> Callable[[Snapshot], set[str]]:
-    """A function that names every file that a snapshot needs. Snapshots taken in order read each manifest once."""
-    lists, manifests = ManifestListManager(table), ManifestFileManager(table)
+class Manifests:
+    """What the snapshots of one table need. Snapshots taken in order, either way, read each manifest once."""
 
-    @lru_cache(16 * MOST_MANIFESTS)
-    def changes(manifest: str) -> tuple[set[str], set[str]]:
-        by_kind: tuple[set[str], set[str]] = set(), set()
-        for entry in manifests.read(manifest, drop_stats=False):
-            by_kind[entry.kind].update(map(sys.intern, (entry.file.file_name, *(entry.file.extra_files or ()))))
-        return by_kind
+    def __init__(self, table: Table) -> None:
+        self._table, self._lists, self._files = table, ManifestListManager(table), ManifestFileManager(table)
+        self._changes = lru_cache(16 * MOST_MANIFESTS)(self._read_changes)
 
-    def needed(snapshot: Snapshot) -> set[str]:
-        names = [each.file_name for each in (*lists.read_all(snapshot), *lists.read_changelog(snapshot))]
+    def needed(self, snapshot: Snapshot, data_files: set[str]) -> set[str]:
+        """The names of a snapshot's manifests and indexes, and those of these data files that it holds."""
+        names = [each.file_name for each in (*self._lists.read_all(snapshot), *self._lists.read_changelog(snapshot))]
         files: set[str] = set()
-        for added, deleted in map(changes, names):
-            files -= deleted
-            files |= added
-        files.update(names, (each.index_file.file_name for each in _indexes(table, snapshot)))
+        for added, deleted in map(self._changes, names if data_files else ()):
+            files -= deleted & data_files
+            files |= added & data_files
+        files.update(names, (each.index_file.file_name for each in _indexes(self._table, snapshot)))
         own = snapshot.base_manifest_list, snapshot.delta_manifest_list, snapshot.changelog_manifest_list
         files.update(filter(None, (*own, snapshot.index_manifest)))
         return files
 
-    return needed
+    def _read_changes(self, manifest: str) -> tuple[set[str], set[str]]:
+        by_kind: tuple[set[str], set[str]] = set(), set()
+
+        def note(entry: dict[str, Any]) -> None:
+            by_kind[entry["_KIND"]].update((entry["_FILE"]["_FILE_NAME"], *entry["_FILE"]["_EXTRA_FILES"]))
+
+        # A filter that passes nothing sees the bare records, and spares building an object for each.
+        self._files.read(manifest, early_record_filter=note)
+        return by_kind
 
 
 class _MergingManifests(ManifestListManager):  # type: ignore[misc]
