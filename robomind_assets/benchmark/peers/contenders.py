@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, cycle, islice, repeat
@@ -17,6 +18,7 @@ from robomind_assets.benchmark import prepare
 from robomind_assets.benchmark.experiment import Sources
 from robomind_assets.benchmark.hdf5 import Hdf5Windows
 from robomind_assets.benchmark.peers import stores
+from robomind_assets.benchmark.peers.opencv import OpenCvWindows
 from robomind_assets.benchmark.peers.stores import Store, Unavailable
 from robomind_assets.layout import ACTION, Array
 from robomind_assets.records import RawFile
@@ -57,15 +59,12 @@ class Field:
 
     def decoding(self) -> Contender:
         """The limit: JPEGs that are in memory already, into one batch that is used again and again."""
-        cameras = {(each.encoding, each.size) for layout in self._sources.layouts for each in layout.colour_cameras}
-        if len(cameras) > 1 or (usual := cameras.pop())[0] != "jpeg":
-            raise Unavailable("the pictures are not JPEGs of one size")
-        source = Hdf5Windows(self._sources, self.anchors, self.horizon)
+        size, source = self._jpeg_size(), Hdf5Windows(self._sources, self.anchors, self.horizon)
         batches = [
             [picture for position in positions for picture in source.payloads(position)]
             for positions in islice(self.order(0), DECODED_BATCHES)
         ]
-        pixels = np.empty((len(batches[0]), *usual[1], 3), np.uint8)
+        pixels = np.empty((len(batches[0]), *size, 3), np.uint8)
 
         def decode(batch: list[bytes]) -> dict[str, Any]:
             for picture, out in zip(batch, pixels, strict=True):
@@ -94,8 +93,6 @@ class Field:
         return Contender(lambda seed: self._loader(windows(), 0, seed), self._source)
 
     def hdf5_resized(self) -> Contender:
-        """What training code commonly does."""
-
         def resized(batch: Mapping[str, Any]) -> Mapping[str, Any]:
             small = {key: recycled((self.batch_size, *SMALL, 3), np.uint8) for key in self._sources.cameras}
             for key, outs in small.items():
@@ -105,6 +102,15 @@ class Field:
 
         full = self.hdf5()
         return Contender(lambda seed: map(resized, full.batches(seed)), full.store)
+
+    def opencv(self, size: tuple[int, int] | None = None) -> Contender:
+        self._jpeg_size()
+
+        def batches(seed: int) -> Iterator[Any]:
+            with closing(OpenCvWindows(self._sources, self.anchors, self.horizon, size)) as windows:
+                yield from _endless(DataLoader(windows, batch_sampler=self.order(seed)))
+
+        return Contender(batches, self._source)
 
     def pypaimon_hdf5(self) -> Contender:
         from pypaimon.benchmark.act.hdf5 import Hdf5ACTWindowDataset
@@ -156,6 +162,12 @@ class Field:
 
     def order(self, seed: int) -> Order:
         return Order(len(self.anchors), self.batch_size, True, seed, drop_last=True, rank=0, world_size=1)
+
+    def _jpeg_size(self) -> tuple[int, int]:
+        cameras = {(each.encoding, each.size) for layout in self._sources.layouts for each in layout.colour_cameras}
+        if len(cameras) > 1 or (usual := cameras.pop())[0] != "jpeg":
+            raise Unavailable("the pictures are not JPEGs of one size")
+        return usual[1]
 
     def _loader(self, samples: Samples, workers: int, seed: int) -> Iterator[Any]:
         forked: dict[str, Any] = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}

@@ -1,11 +1,9 @@
 """Timing the contenders in alternating rounds, in one process."""
 
 import os
-import sys
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -30,6 +28,7 @@ LINES: dict[str, tuple[str, Callable[[Field], Contender]]] = {
     "ours_stock": ("Ours, stock DataLoader", Field.ours_stock),
     "ours_float": ("Ours, `loader()`, float32", lambda field: field.ours(image_dtype="float32")),
     "hdf5": ("Our tuned HDF5 reader", Field.hdf5),
+    "opencv": ("h5py and OpenCV", Field.opencv),
     "pypaimon_hdf5": ("pypaimon's HDF5 ACT dataset, float32", Field.pypaimon_hdf5),
     "pypaimon": ("pypaimon's Paimon ACT dataset, float32", Field.pypaimon),
     "lerobot_mp4": ("LeRobot, MP4", Field.lerobot),
@@ -37,16 +36,17 @@ LINES: dict[str, tuple[str, Callable[[Field], Contender]]] = {
     "ours_small": ("224x224: ours, from a rendition", Field.ours_small),
     "hdf5_small": ("224x224: our HDF5 reader, decoding at reduced scale", lambda field: field.hdf5(SMALL)),
     "hdf5_resized": ("224x224: our HDF5 reader, decoding in full and resizing", Field.hdf5_resized),
+    "opencv_resized": ("224x224: h5py and OpenCV, decoding and resizing", lambda field: field.opencv(SMALL)),
     "ours_signals": ("No pictures: ours, `loader()`", lambda field: field.ours(cameras=[])),
     "pypaimon_signals": ("No pictures: pypaimon's `ContiguousWindowDataset`", lambda field: field.pypaimon(False)),
     "one_worker": ("By the clock: ours, one worker", lambda field: field.ours(workers=1)),
     "two_workers": ("By the clock: ours, two workers", lambda field: field.ours(workers=2)),
 }
 RIVALS = {
-    "ours": ("decoding", "hdf5", "pypaimon_hdf5", "pypaimon", "lerobot_mp4", "lerobot_lance"),
+    "ours": ("decoding", "hdf5", "opencv", "pypaimon_hdf5", "pypaimon", "lerobot_mp4", "lerobot_lance"),
     "ours_stock": ("pypaimon_hdf5", "pypaimon"),
     "ours_float": ("pypaimon_hdf5", "pypaimon"),
-    "ours_small": ("hdf5_small", "hdf5_resized"),
+    "ours_small": ("hdf5_small", "hdf5_resized", "opencv_resized"),
     "ours_signals": ("pypaimon_signals",),
     "two_workers": ("one_worker",),
 }
@@ -98,15 +98,14 @@ def race(
     # Nothing that changes only the race, such as the batch size, may send the stores to a new folder.
     inputs = digest(list(map(vars, files)), settings.dataset(name).model_dump(exclude={"benchmark"}))
     folder = work.absolute() / f"{name}-{len(files)}-{inputs}"
-    os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_CACHE=str(folder / "cache"), SVT_LOG="1", LANCEDB_LOG="error")
+    os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_CACHE=str(folder / "cache"), LANCEDB_LOG="error")
     # Our forked workers never touch Lance.
     warnings.filterwarnings("ignore", "lancedb fork support")
     torch.set_num_threads(1)  # Idle threads spin, and would be billed as CPU time.
     entrants = Field(settings, name, files, folder, config.horizon, config.batch_size, build, note)
     if len(entrants.anchors) < config.batch_size:
         raise RobomindError(f"{len(entrants.anchors)} windows are too few for one batch. Raise --episodes.")
-    with redirect_stdout(sys.stderr):  # Peers print as they convert.
-        contenders, lines = _ready(entrants, config.seed)
+    contenders, lines = _ready(entrants, config.seed)
     for number in range(config.rounds):
         note(f"Round {number + 1} of {config.rounds}")
         for key in list(contenders)[:: -1 if number % 2 else 1]:

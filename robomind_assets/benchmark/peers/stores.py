@@ -1,9 +1,11 @@
 """The same episodes in every store. Converting is slow, so each store is kept with the time that it took."""
 
 import json
+import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -46,11 +48,26 @@ def converted(folder: Path, convert: Callable[[Path], object], note: Callable[[s
         shutil.rmtree(folder, ignore_errors=True)
         note(f"Writing {folder}")
         clock = time.perf_counter()
-        convert(folder)
+        with _output_to(folder.with_suffix(".log")):
+            convert(folder)
         seconds = time.perf_counter() - clock
         size = sum(path.stat().st_size for path in _files(folder))
         record.write_text(json.dumps({"size_bytes": size, "conversion_seconds": seconds}))
     return Store(folder, **json.loads(record.read_text()))
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """Peers draw progress bars as they convert, and their encoders write to standard error past Python."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    terminal = os.dup(2)
+    with log.open("w") as file, redirect_stdout(file), redirect_stderr(file):
+        os.dup2(file.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
 
 
 def needs(package: str, *modules: str) -> None:
