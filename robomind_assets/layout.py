@@ -96,7 +96,12 @@ class Camera(Frozen):
 
     def rendition(self, size: tuple[int, int]) -> "Camera":
         """This camera's stored copy at another size: standard JPEGs in true colour."""
-        return Camera(key=self.key, source=self.source, kind=self.kind, height=size[0], width=size[1], encoding="jpeg")
+        return _rendition(self.key, self.source, size)
+
+
+@lru_cache(maxsize=1024)
+def _rendition(key: str, source: str, size: tuple[int, int]) -> Camera:
+    return Camera(key=key, source=source, kind="colour", height=size[0], width=size[1], encoding="jpeg")
 
 
 class Recipe(Frozen):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import Camera
 from robomind_assets.media import payloads
+from robomind_assets.media.pictures import decode, encode_jpeg
 from robomind_assets.sources.hdf5 import heap, pictures
 from robomind_assets.sources.hdf5.file import open_file
 
@@ -110,3 +111,13 @@ def test_packing_loses_nothing(shape, seed):
     unpacked = payloads.unpack(payloads.pack(pixels))
     assert unpacked.dtype == pixels.dtype
     assert np.array_equal(unpacked, pixels)
+
+
+@pytest.mark.parametrize("size", [(16, 24), (8, 12), (24, 16), (48, 64)], ids=str)
+def test_a_picture_of_another_size_than_its_cameras_is_resized(size):
+    camera = ANY_BYTES.but(kind="colour", height=16, width=24, encoding="jpeg")
+    pixels = np.zeros((*size, 3), np.uint8)
+    pixels[: size[0] // 2] = 255
+    decoded = decode(encode_jpeg(pixels), camera)
+    assert decoded[:6].min() > 235
+    assert decoded[10:].max() < 20

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
+from robomind_assets.media import pictures
 from tests import oracle
 from tests.factories import FRONT, is_red
 from tests.test_bad_input import COLOUR, put
@@ -75,3 +76,16 @@ def test_bad_pictures_and_absent_sources_do_not_stop_the_others(project):
     project.build()
     assert project.open().episodes()["renditions"].to_pylist() == [["24x32"]] * 2
     assert all(map(is_red, project.open().windows(image_size=SIZE).batch([0, 12])[FRONT]))
+
+
+def test_a_higher_quality_is_a_larger_and_truer_picture():
+    coarse = np.random.default_rng(0).integers(0, 256, (14, 14, 3), np.uint8)
+    rgb = cv2.resize(coarse, (224, 224), interpolation=cv2.INTER_CUBIC)
+
+    def fidelity(data):
+        return cv2.PSNR(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB), rgb)
+
+    ours = [pictures.encode_rendition(rgb, quality) for quality in (1, 50, 90, 100)]
+    assert sorted(ours, key=len) == sorted(ours, key=fidelity) == ours
+    assert fidelity(ours[2]) > 35
+    assert len(ours[2]) < len(pictures.encode_jpeg(rgb, 90))

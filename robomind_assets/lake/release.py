@@ -4,7 +4,7 @@ The first open reads the tagged tables and keeps what it needs as flat files in 
 all the release's frames. Later opens map those files, so they neither load pypaimon nor use memory per worker.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -42,7 +42,7 @@ class Release:
         self.warehouse, self.dataset, self.name = warehouse, dataset, name or names[-1]
         # The tag names manifests that are unique to it, so a rebuilt warehouse never meets a stale cache.
         self._key = digest(FORMAT_VERSION, storage.read_bytes(places.release_tag(warehouse, dataset, self.name)))
-        self._mapped: dict[str, Any] = {}
+        self._mapped: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("warehouse", "dataset", "name", "_key")} | {"_mapped": {}}
@@ -160,9 +160,8 @@ class Release:
 
     def pictures(self, key: str, rendition: Size | None = None) -> tuple[Array, pa.Table]:
         """The span of every frame of one camera, and the file and video track of every episode."""
-        name = digest("pictures", key, rendition)
-        if name in self._mapped:
-            return self._mapped[name]  # type: ignore[no-any-return]
+        if (key, rendition) in self._mapped:
+            return self._mapped[key, rendition]  # type: ignore[no-any-return]
         files: dict[str, dict[str, str | bytes]] = {}
 
         def locate(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
@@ -181,7 +180,7 @@ class Release:
             return pa.Table.from_pylist(rows, pa.schema({"file": pa.string(), "track": pa.large_binary()}))
 
         spans = self._column(("spans", key, rendition), "int64", (3,), locate)
-        self._mapped[name] = spans, self._table(f"{name}-places", list_files)
+        self._mapped[key, rendition] = spans, self._table(f"{digest('pictures', key, rendition)}-places", list_files)
         return self.pictures(key, rendition)
 
     def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:
@@ -213,11 +212,11 @@ class Release:
                     file.write(rows.astype(kind, copy=False).tobytes())
                 file.truncate(base + int(self.starts[-1]) * row_bytes)
 
-        name = digest(*identity)
-        if name not in self._mapped:
+        if identity not in self._mapped:
+            path = cache.file(self._key, f"{digest(*identity)}.npy", write)
             # A plain view indexes several times faster than np.memmap does.
-            self._mapped[name] = np.asarray(np.load(cache.file(self._key, f"{name}.npy", write), mmap_mode="r"))
-        return np.asarray(self._mapped[name])
+            self._mapped[identity] = np.asarray(np.load(path, mmap_mode="r"))
+        return np.asarray(self._mapped[identity])
 
     @cached_property
     def _all_groups(self) -> "list[Group[ReleasedEpisode]]":

@@ -1,16 +1,14 @@
 """Reading stored pictures: one positioned read and one checksum each, from the warehouse or from a linked source."""
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import starmap
 from typing import Any
 
 import pyarrow as pa
-from cachetools import LRUCache
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
@@ -86,7 +84,7 @@ class ClipReader:
         """The stored bytes of each frame, in order. Object stores are asked for many at once."""
         if self._pid != os.getpid():
             self._reset()
-        if not any(storage.is_remote(clip.file) for clip, _ in frames):
+        if not any(map(storage.is_remote, {clip.file for clip, _ in frames})):
             return starmap(self._read, frames)
         self._requests = self._requests or ThreadPoolExecutor(CONCURRENT_REQUESTS)
         return self._requests.map(lambda each: self._read(*each), frames)
@@ -102,7 +100,8 @@ class ClipReader:
             else:
                 stills.append((clip, frame))
                 still_outs.append(out)
-        for (clip, frame), data, out in zip(stills, self.fetch(stills), still_outs, strict=True):
+        # All are read first: taking turns with the decoder would evict each one's code from the processor's cache.
+        for (clip, frame), data, out in zip(stills, list(self.fetch(stills)), still_outs, strict=True):
             try:
                 pictures.decode_into(data, clip.camera, out)
             except ValueError as error:
@@ -141,20 +140,10 @@ class ClipReader:
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._lock = threading.Lock()
         # An evicted file closes when the last read that holds it ends.
-        self._files: LRUCache[str, pa.NativeFile] = LRUCache(MAX_OPEN_FILES)
+        self._open = lru_cache(MAX_OPEN_FILES)(storage.open_file)
         self._requests = None
         self._decoders = video.Decoders()
-
-    def _open(self, clip: Clip) -> pa.NativeFile:
-        with self._lock:
-            file = self._files.get(clip.file)
-        if file is None:
-            file = storage.open_file(clip.file)
-            with self._lock:
-                self._files[clip.file] = file
-        return file
 
     def _read(self, clip: Clip, frame: int) -> bytes:
         try:
@@ -172,12 +161,11 @@ class ClipReader:
             if storage.is_remote(clip.file):
                 data = storage.read_range(clip.file, offset, length, self._options if clip.linked else None)
             else:
-                data = self._open(clip).read_at(length, offset)
+                data = self._open(clip.file).read_at(length, offset)
         except (OSError, pa.ArrowInvalid) as error:
             raise clip.damaged(frame, f"{clip.file} cannot be read ({error}). {_remedy(clip)}") from error
         if len(data) != length or payloads.checksum(data) != checksum:
-            with self._lock:  # The file may be put right before the next read.
-                self._files.pop(clip.file, None)
+            self._open.cache_clear()  # The file may be put right before the next read.
             raise clip.damaged(frame, f"{clip.file} has changed since it was stored. {_remedy(clip)}")
         return data
 

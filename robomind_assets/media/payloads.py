@@ -37,6 +37,9 @@ def encoding_of(data: Bytes, camera: Camera) -> str:
     """video, jpeg, png, tiff, packed, raw or unknown. A stream may mix pictures, so each payload speaks for itself."""
     if camera.is_video:
         return "video"
+    # Raw pixels can begin like a JPEG by chance; they will not also end like one.
+    if (jpeg := data[:3] == JPEG_START) and data[-2:] == JPEG_END:
+        return "jpeg"
     start = bytes(data[:8])
     if camera.encoding != "raw" and start.startswith(TIFF_STARTS):
         return "tiff"
@@ -44,10 +47,6 @@ def encoding_of(data: Bytes, camera: Camera) -> str:
         return "png"
     if start == PACKED_START:
         return "packed"
-    jpeg = start.startswith(JPEG_START)
-    # Raw pixels can begin like a JPEG by chance; they will not also end like one.
-    if jpeg and data[-2:] == JPEG_END:
-        return "jpeg"
     if raw_layout(len(data), camera.kind, camera.size):
         return "raw"
     return "jpeg" if jpeg else "unknown"

@@ -108,7 +108,7 @@ def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[
     present = list(filter(clip.has_picture, range(len(clip))))
     for start in range(0, len(present), CHUNK):
         for frame, pixels in _decodable(reader, clip, present[start : start + CHUNK], size):
-            data = pictures.encode_jpeg(pixels, quality)
+            data = pictures.encode_rendition(pixels, quality)
             spans[frame] = spool.tell(), spool.write(data), payloads.checksum(data)
     return spans
 

@@ -54,7 +54,7 @@ class Anchors:
 
     def locate(self, indices: object) -> Located:
         wanted = in_range(indices, len(self))
-        runs = np.searchsorted(self.ends, wanted, side="right") - 1
+        runs = self.ends.searchsorted(wanted, "right") - 1
         rows = self.first_anchors[runs] + (wanted - self.ends[runs]) * self.stride
         return Located(rows, self.starts[runs], self.stops[runs] - 1)
 

@@ -49,7 +49,7 @@ class Assembler:
                 pixels = values.values
                 if self.float_pictures and pixels.dtype == np.uint8:
                     pixels = np.divide(pixels, np.float32(255), out=allocate(pixels.shape, np.float32))
-                columns[key] = np.moveaxis(pixels, -1, -3)
+                columns[key] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
             elif self.normalizer and key in self.normalizer.mean:
                 columns[key] = self.normalizer.normalize(key, values)
         return columns | pads

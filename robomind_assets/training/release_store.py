@@ -1,19 +1,18 @@
 """A release as a `FrameStore`: arrays are gathered from the mapped cache, pictures read where they are stored."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
-from cachetools import LRUCache
 
 from robomind_assets import storage
 from robomind_assets.lake.columns import Size, size_name
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import Array, Signal
 from robomind_assets.media import pictures
-from robomind_assets.media.clips import Clip, ClipReader
+from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader
 from robomind_assets.records import Step
 from robomind_assets.training.columns import Columns
 from robomind_assets.training.store import Allocate, Pixels, Read
@@ -38,7 +37,7 @@ class ReleaseStore:
         self._arguments = release, options, image_size, encoded, mask_missing
         self.release, self._image_size, self._encoded, self._mask_missing = release, image_size, encoded, mask_missing
         self._reader = ClipReader(options, release.relinked)
-        self._clips: LRUCache[tuple[int, str, bool], Clip] = LRUCache(CACHED_CLIPS)
+        self._clip = lru_cache(CACHED_CLIPS)(release.clip)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ReleaseStore, self._arguments
@@ -71,10 +70,7 @@ class ReleaseStore:
             if key not in self.columns.cameras:
                 read[key] = self._values(key, wanted)
                 continue
-            located = [
-                self._picture(key, *each)
-                for each in zip(*map(np.ndarray.tolist, self._locate(wanted.ravel())), strict=True)
-            ]
+            located = self._pictures(key, wanted.ravel())
             missing = [self._mask_missing and not clip.has_picture(frame) for clip, frame in located]
             if self._mask_missing:
                 read[f"{key}_is_missing"] = np.array(missing, bool).reshape(wanted.shape)
@@ -103,7 +99,7 @@ class ReleaseStore:
 
     def _locate(self, rows: Array) -> tuple[Array, Array]:
         """The episode position and frame of each row."""
-        positions = np.searchsorted(self.release.starts, rows, side="right") - 1
+        positions = self.release.starts.searchsorted(rows, "right") - 1
         return positions, rows - self.release.starts[positions]
 
     @cached_property
@@ -126,19 +122,16 @@ class ReleaseStore:
             if camera.is_video and (number in originals or camera.kind == "depth")
         }
 
-    def _picture(self, key: str, position: int, frame: int) -> tuple[Clip, int]:
-        if self._has_rendition[position] and self.columns.cameras[key].kind == "colour":
-            clip = self._clip(position, key, True)
-            if clip.has_picture(frame):
-                return clip, frame
-        return self._clip(position, key, False), frame
-
-    def _clip(self, position: int, key: str, rendition: bool) -> Clip:
-        try:
-            return self._clips[position, key, rendition]
-        except KeyError:
-            clip = self.release.clip(position, key, self._image_size if rendition else None)
-            return self._clips.setdefault((position, key, rendition), clip)
+    def _pictures(self, key: str, rows: Array) -> list[tuple[Clip, int]]:
+        """The clip and frame of each row: of the rendition where that has the picture, else of the original."""
+        positions, frames = self._locate(rows)
+        rendered = self._has_rendition[positions] & (self.columns.cameras[key].kind == "colour")
+        if rendered.any():
+            rendered &= self.release.pictures(key, self._image_size)[0][rows, 1] != NO_PICTURE
+        return [
+            (self._clip(position, key, self._image_size if resized else None), frame)
+            for position, frame, resized in zip(positions.tolist(), frames.tolist(), rendered.tolist(), strict=True)
+        ]
 
     def _fetch(
         self, located: list[tuple[Clip, int]], missing: list[bool], shape: tuple[int, ...], size: Size

@@ -4,6 +4,7 @@ Fresh memory costs a page fault every 4 KB, which can be as slow as decoding the
 that a DataLoader worker lends to the main process ends in a byte that says so, and the borrower clears it.
 """
 
+import math
 import os
 import weakref
 from collections import deque
@@ -23,7 +24,7 @@ _spare: deque[bytearray] = deque(maxlen=MOST_SPARE)
 
 def recycled(shape: tuple[int, ...], dtype: Any) -> Array:
     """`np.empty` for arrays that stay in this process."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     for _ in range(len(_spare)):
         if len(buffer := _spare.popleft()) == size:
             break
@@ -42,7 +43,7 @@ class Loans:
         self._by_address: dict[int, torch.Tensor] = {}
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        size = math.prod(shape) * np.dtype(dtype).itemsize
         buffer = next((each for each in _buffers if len(each) == size + 1 and not each[-1]), None)
         if buffer is None:
             # As default_collate does; `share_memory_` would copy.
