@@ -110,6 +110,12 @@ def children(folder: str, options: Options = None) -> list[str]:
     return sorted(entry.base_name for entry in fs.get_file_info(pafs.FileSelector(path, allow_not_found=True)))
 
 
+def refuse_outage(error: Exception) -> None:
+    """A file that S3 did not answer for is not to blame: a release must not be published without it."""
+    if "NETWORK_CONNECTION" in str(error):
+        raise RobomindError(f"S3 stopped answering: {error}. Try again; committed steps are kept.") from error
+
+
 def fingerprint(file: pafs.FileInfo) -> str:
     """What changes when a file does, without reading it."""
     return f"{file.size}:{file.mtime_ns}"

@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pypaimon.schema.data_types import PyarrowFieldParser
 from pypaimon.schema.schema_change import SchemaChange
 
+from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
 from robomind_assets.lake import columns, internals
@@ -19,7 +21,7 @@ from robomind_assets.lake.columns import Column, Size
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.internals import DataFile, Table
 from robomind_assets.layout import Array, Camera, Layout, Signal
-from robomind_assets.media.clips import Clip
+from robomind_assets.media.clips import REPAIR, Clip
 
 TABLE = "frames"
 COMMENT = "One row is one frame of one episode: every signal and picture as recorded, and what is derived from them."
@@ -34,6 +36,13 @@ OPTIONS = {
     "vector.target-file-size": "1 tb",
     "blob.copy-buffer-size": "1 mb",
 }
+
+
+class DamagedFile(RobomindError):
+    """A data file is missing or altered."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {REPAIR}"
 
 
 class Stored(Protocol):
@@ -109,25 +118,26 @@ class Frames:
 
     def groups(self, episodes: Iterable[E]) -> list["Group[E]"]:
         """The file groups that hold these episodes, in the table's order."""
-        wanted = list(episodes)
+        wanted = sorted(episodes, key=lambda each: each.first_row_id)
         if not wanted:
             return []
-        plan = self.table.new_read_builder().new_scan().plan()
+        snapshot: Any = internals.snapshot_of(self.table)
         files = defaultdict(list)
-        for file in (file for split in plan.splits() for file in split.files):
+        for file in internals.live_files(self.table, snapshot, [each.first_row_id for each in wanted]):
             files[file.first_row_id].append(file)
         starts = sorted(files)
         members = defaultdict(list)
-        for episode in sorted(wanted, key=lambda each: each.first_row_id):
+        for episode in wanted:
             members[starts[bisect_right(starts, episode.first_row_id) - 1]].append(episode)
-        return [Group(self, plan.snapshot_id, files[start], held) for start, held in members.items()]
+        return [Group(self, snapshot.id, files[start], held) for start, held in members.items()]
 
 
 @dataclass
 class Group(Generic[E]):
     """The files that share one range of row ids, and some of the episodes in them: the unit of parallel work.
 
-    An episode never spans groups, and a group's episodes all have the same streams. Each column is read once.
+    An episode never spans groups, and a group's episodes all have the same streams. Every file covers the whole
+    group, so a column is read from the newest file that has it, once.
     """
 
     frames: Frames
@@ -155,14 +165,18 @@ class Group(Generic[E]):
 
     def read(self, episode: Stored, names: Sequence[str]) -> list[pa.ChunkedArray]:
         """Columns that are not in blob files, for one episode's rows."""
-        if missing := [name for name in dict.fromkeys(names) if name not in self._columns]:
-            # frame_index fixes the row count when no file of the group has any of the others.
-            wanted = {"frame_index", *missing}
-            files = [file for file in self.files if not internals.is_blob(file) and wanted & set(file.write_cols)]
-            table = self.frames.table.copy({"blob-as-descriptor": "true"})
-            read = table.new_read_builder().with_projection([name for name in table.field_names if name in wanted])
-            values = read.new_read().to_arrow([internals.split_of(files)])
-            self._columns |= {name: values[name] for name in missing}
+        holders = defaultdict(list)
+        for name in dict.fromkeys(names).keys() - self._columns.keys():
+            if file := self._newest(name):
+                holders[file.file_path].append(name)
+            else:
+                self._columns[name] = pa.chunked_array([pa.nulls(self.row_count, self.frames.schema.field(name).type)])
+        for path, held in holders.items():
+            parquet = path.endswith(".parquet")
+            values = (
+                read_parquet(path, held) if parquet else internals.read_columns(self.frames.table, self.files, held)
+            )
+            self._columns |= {name: values[name] for name in held}
         return [self._columns[name][self.rows(episode)] for name in names]
 
     def signals(self, episode: Stored, signals: Sequence[Signal]) -> dict[str, Array]:
@@ -182,9 +196,11 @@ class Group(Generic[E]):
         return {key: columns.to_numpy(column, "float32", (len(names),)) for (key, names), column in read}
 
     def blob_file(self, camera: Camera, rendition: Size | None = None) -> DataFile | None:
-        """The file with a camera's pictures; None if they are linked. Each blob file covers its whole group."""
-        name = self.frames.names.find(columns.picture(camera, rendition))
-        files = (file for file in self.files if internals.is_blob(file) and file.write_cols == [name])
+        """The file with a camera's pictures; None if they are linked."""
+        return self._newest(self.frames.names.find(columns.picture(camera, rendition)))
+
+    def _newest(self, column: str | None) -> DataFile | None:
+        files = (file for file in self.files if column in file.write_cols)
         return max(files, key=lambda file: file.max_sequence_number, default=None)
 
     def clip(self, episode: Stored, camera: Camera, rendition: Size | None = None) -> Clip:
@@ -203,3 +219,14 @@ class Group(Generic[E]):
         camera = camera.rendition(rendition) if rendition else camera
         track = self.read(episode, [names[columns.track(camera)]])[0][0].as_py() if camera.is_video else None
         return Clip(episode.episode_key, camera, location, spans, file is None, track or b"")
+
+
+def read_parquet(path: str, names: list[str] | None = None) -> pa.Table:
+    """Unlike pypaimon's reader, this checks each page's CRC. It also takes a tenth of the time for a small file."""
+    try:
+        with storage.open_file(path) as opened:
+            file = pq.ParquetFile(opened, page_checksum_verification=True, pre_buffer=storage.is_remote(path))
+            return file.read(names, use_threads=False)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        storage.refuse_outage(error)
+        raise DamagedFile(f"{path} does not read back ({str(error).strip()}).") from error

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow.fs as pafs
-import pyarrow.parquet as pq
 
 from robomind_assets import storage
 from robomind_assets.lake import internals
-from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.lake.frames import DamagedFile, Frames, Group, read_parquet
 from robomind_assets.lake.internals import DataFile, Snapshot
 from robomind_assets.layout import digest
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture
@@ -27,16 +26,15 @@ def file_fault(file: DataFile) -> str | None:
         return f"{file.file_path} has {found.size:,} bytes, and was written with {file.file_size:,}."
     if file.file_name.endswith(".parquet"):
         try:
-            with storage.open_file(file.file_path) as opened:
-                pq.ParquetFile(opened, page_checksum_verification=True).read(use_threads=False)
-        except Exception as error:  # Damaged bytes fail in any way that their decoder can.
-            return f"{file.file_path} does not read back ({error})."
+            read_parquet(file.file_path)
+        except DamagedFile as error:
+            return str(error.args[0])
     return None
 
 
 def live_row_count(frames: Frames, snapshot: Snapshot) -> int:
     """The rows that any Paimon engine would read."""
-    groups = {file.first_row_id: file.row_count for file in internals.live_files(frames.table)}
+    groups = {file.first_row_id: file.row_count for file in internals.live_files(frames.table, snapshot)}
     deleted = internals.deleted_rows(frames.table, snapshot).values()
     return int(sum(groups.values()) - sum(vector.get_cardinality() for vector in deleted))
 

@@ -2,9 +2,9 @@
 
 import logging
 import uuid
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -24,6 +24,7 @@ from pypaimon.table.row.blob import BlobData, BlobDescriptor
 from pypaimon.table.row.generic_row import GenericRow
 from pypaimon.table.source.deletion_file import DeletionFile
 from pypaimon.utils.data_evolution_utils import retrieve_anchor_file
+from pypaimon.utils.file_store_path_factory import canonical_data_file_path
 from pypaimon.utils.range import Range
 from pypaimon.write.commit_message import CommitMessage as Message
 from pypaimon.write.row_id_file_index import RowIdFileIndex
@@ -115,6 +116,13 @@ def split_of(files: Sequence[DataFile]) -> DataSplit:
     return DataSplit(files=list(files), partition=GenericRow([], []), bucket=0, raw_convertible=len(files) == 1)
 
 
+def read_columns(table: Table, files: Sequence[DataFile], names: list[str]) -> pa.Table:
+    """Columns of one file group, in any file format."""
+    wanted = {"frame_index", *names}  # pypaimon needs the data file that vector files follow.
+    read = table.new_read_builder().with_projection([name for name in table.field_names if name in wanted])
+    return read.new_read().to_arrow([split_of([file for file in files if wanted & set(file.write_cols)])])
+
+
 def row_id_updater(table: Table, snapshot_id: int, first_row_id: int, row_count: int, files: list[DataFile]) -> Any:
     """pypaimon's updater for one file group. Left to itself it would plan the whole table again for each."""
     rows = Range(first_row_id, first_row_id + row_count - 1)
@@ -127,9 +135,32 @@ def parse_snapshot(text: str) -> Snapshot:
     return JSON.from_json(text, PaimonSnapshot)
 
 
-def live_files(table: Table) -> list[DataFile]:
-    """The data files of the snapshot that a handle reads."""
-    return [file for split in table.new_read_builder().new_scan().plan().splits() for file in split.files]
+def snapshot_of(table: Table) -> Snapshot | None:
+    """The snapshot that a handle reads: that of its tag, or else the latest."""
+    tag = table.options.scan_tag_name()
+    return table.tag_manager().get_or_throw(tag) if tag else table.snapshot_manager().get_latest_snapshot()
+
+
+def live_files(table: Table, snapshot: Snapshot | None, row_ids: Sequence[int] | None = None) -> list[DataFile]:
+    """A snapshot's data files, or those that hold any of these sorted rows. Planning a scan would read them all."""
+
+    def wanted(first: int | None, last: int | None) -> bool:
+        if row_ids is None or first is None or last is None:
+            return True
+        return bisect_left(row_ids, first) < bisect_right(row_ids, last)
+
+    def is_wanted(entry: dict[str, Any]) -> bool:
+        first = entry["_FILE"]["_FIRST_ROW_ID"]
+        return wanted(first, (first or 0) + entry["_FILE"]["_ROW_COUNT"] - 1)
+
+    names = [each for each in ManifestListManager(table).read_all(snapshot) if wanted(each.min_row_id, each.max_row_id)]
+    files = [
+        each.file for each in ManifestFileManager(table).read_entries_parallel(names, early_record_filter=is_wanted)
+    ]
+    folder = canonical_data_file_path(table, (), 0, "")
+    for file in files:
+        file.file_path = folder + file.file_name
+    return files
 
 
 def deleted_rows(table: Table, snapshot: Snapshot) -> dict[str, Any]:
@@ -142,13 +173,13 @@ def deleted_rows(table: Table, snapshot: Snapshot) -> dict[str, Any]:
     return vectors
 
 
-def deletion(table: Table, snapshot: Snapshot, ranges: Iterable[range]) -> CommitMessage:
+def deletion(table: Table, snapshot: Snapshot, ranges: Sequence[range]) -> CommitMessage:
     """Delete ranges of row ids, each within one group. A group left with no row leaves the table, files and all.
 
     pypaimon would keep such a group for ever: its files could never be removed, and readers would fail on a lost one.
     """
     groups = defaultdict(list)
-    for file in live_files(table):
+    for file in live_files(table, snapshot, sorted(rows.start for rows in ranges)):
         groups[file.first_row_id].append(file)
     starts, vectors = sorted(groups), deleted_rows(table, snapshot)
     message = Message(

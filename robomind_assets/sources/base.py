@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from robomind_assets import storage
+from robomind_assets.errors import UnreadableEpisode
 from robomind_assets.layout import Episode, Layout
 from robomind_assets.records import RawFile, Step
 from robomind_assets.settings import DatasetSettings
@@ -79,6 +81,14 @@ class Source(Protocol):
         self, raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettings
     ) -> AbstractContextManager[Episode]:
         """The episode's data. Leaving the context fails if the files changed meanwhile. Runs in a worker."""
+
+
+def refuse_unreadable(file: str, error: Exception) -> None:
+    """Raise if an error comes from the disk or the network, and so says nothing of the file's content."""
+    storage.refuse_outage(error)
+    if getattr(error, "errno", None) or "AWS Error" in str(error) or isinstance(error, FileNotFoundError):
+        cause = str(error).strip().rstrip(".")
+        raise UnreadableEpisode(f"{file} cannot be read: {cause}. Restore it, or check its permissions.") from error
 
 
 def dataset_name(folder: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from robomind_assets.errors import RobomindError
@@ -23,6 +24,7 @@ R = TypeVar("R")
 
 # Below this many rows, starting workers takes longer than light work on them does.
 LIGHT_ROWS = 300_000
+LIGHT_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,25 @@ class Run:
             and sum(group.row_count for group in groups) < LIGHT_ROWS
             and len(groups) < 64
         )
-        outcomes = (
-            ((group, function(group)) for group in groups) if here else engine.results(self.engine, function, groups)
+        # Sending a task costs more than light work on one group does.
+        size = max(1, min(LIGHT_BATCH, len(groups) // (4 * self.engine.workers))) if light and groups else 1
+        batches, work = (
+            [groups[start : start + size] for start in range(0, len(groups), size)],
+            partial(_each, function),
         )
+        outcomes = zip(batches, map(work, batches), strict=True) if here else engine.results(self.engine, work, batches)
         with self.progress.task(label, sum(len(group.episodes) for group in groups)) as advance:
-            for group, result in outcomes:
-                group.forget()
-                advance(len(group.episodes))
-                yield group, result
+            for batch, results in outcomes:
+                advance(sum(len(group.episodes) for group in batch))
+                yield from zip(batch, results, strict=True)
+
+
+def _each(function: Callable[[G], R], groups: list[G]) -> list[R]:
+    results = []
+    for group in groups:
+        results.append(function(group))
+        group.forget()
+    return results
 
 
 def is_current(entry: LedgerRow, row: EpisodeRow) -> bool:

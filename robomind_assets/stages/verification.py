@@ -134,7 +134,7 @@ class _Audit:
         tag = history.tag(name)
         if tag is None or snapshot_id not in (None, tag.id):
             raise RobomindError(f"{history.path('tag', name)} {BAD_TAG}")
-        for file in internals.live_files(self.db.table(table, name)) if table != FRAMES else ():
+        for file in internals.live_files(self.db.table(table), tag) if table != FRAMES else ():
             if file.file_path not in self._known:
                 self._known[file.file_path] = integrity.file_fault(file)
             if fault := self._known[file.file_path]:

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from robomind_assets import storage, transfers
-from robomind_assets.errors import BadEpisode, RobomindError, UnreadableEpisode
+from robomind_assets.errors import BadEpisode
+from robomind_assets.sources.base import refuse_unreadable
 
 MAX_LINKS = 10_000
 # h5py raises these for a damaged structure, depending on where it meets it.
@@ -68,12 +69,7 @@ def reading() -> Iterator[None]:
     try:
         yield
     except HDF5_ERRORS as error:
-        if "NETWORK_CONNECTION" in str(error):  # An outage must not publish a release without the episodes.
-            raise RobomindError(f"S3 stopped answering: {error}. Build again; committed steps are kept.") from error
-        if getattr(error, "errno", None) or "AWS Error" in str(error) or isinstance(error, FileNotFoundError):
-            raise UnreadableEpisode(
-                f"The file cannot be read: {error}. Restore it, or check its permissions."
-            ) from error
+        refuse_unreadable("The file", error)
         cause = "cut short" if "truncated" in str(error) else "not valid HDF5"
         raise BadEpisode(f"The file is {cause}: {error}. Download or unpack it again.") from error
 

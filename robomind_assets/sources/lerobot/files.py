@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robomind_assets import storage
-from robomind_assets.errors import BadEpisode, UnreadableEpisode
+from robomind_assets.errors import BadEpisode
+from robomind_assets.sources.base import refuse_unreadable
 
 BUFFER_BYTES = 2**20
 
@@ -41,11 +42,8 @@ class Folder:
         try:
             yield
         except (OSError, ValueError, pa.ArrowException) as error:
+            refuse_unreadable(self / name, error)
             cause = str(error).strip().rstrip(".")
-            if getattr(error, "errno", None) or "AWS Error" in cause or isinstance(error, FileNotFoundError):
-                raise UnreadableEpisode(
-                    f"{self / name} cannot be read: {cause}. Restore it, or check its permissions."
-                ) from error
             raise BadEpisode(
                 f"{self / name} cannot be used: {cause}. Download it again; in a Git clone, run `git lfs pull`."
             ) from error
