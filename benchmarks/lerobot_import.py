@@ -115,7 +115,7 @@ def importer(contender: str, root: Path, warehouse: Path) -> Callable[[], object
     from robomind_assets import settings
     from robomind_assets.sources import hdf5, lerobot  # noqa: F401
     from robomind_assets.stages import episodes, frames, raw_files
-    from robomind_assets.stages.engine import LocalEngine
+    from robomind_assets.stages.engines.local import LocalEngine
     from robomind_assets.stages.run import open_run
 
     def store() -> None:

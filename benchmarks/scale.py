@@ -22,7 +22,7 @@ from pathlib import Path
 from benchmarks.timing import print_table
 from robomind_assets import sources
 from robomind_assets.stages import frames, maintenance, verification
-from robomind_assets.stages.engine import LocalEngine
+from robomind_assets.stages.engines.local import LocalEngine
 from tests.factories import Project
 
 Costs = dict[str, tuple[float, float]]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pypaimon import CatalogFactory
 
 from robomind_assets.stages import maintenance, verification
-from robomind_assets.stages.engine import LocalEngine
+from robomind_assets.stages.engines.local import LocalEngine
 from tests import oracle
 from tests.factories import Project
 

@@ -13,14 +13,15 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets import s3 as client
-from robomind_assets import storage, transfers
+from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import lease
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.lock import writer_lock
 from robomind_assets.records import RawFile
 from robomind_assets.stages.raw_files import list_raw_files
+from robomind_assets.storage import s3 as client
+from robomind_assets.storage import transfers
 from tests import oracle
 from tests.equality import assert_same_dataset, frames
 from tests.factories import AGILEX, CAMERAS, FRONT, STAGES, robomind

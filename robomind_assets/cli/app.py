@@ -46,7 +46,7 @@ def load_settings(config: Path | None, **arguments: Any) -> "Settings":
 def start_workers(settings: "Settings") -> None:
     """Call this before anything else is done or imported."""
     with quick_imports():
-        from robomind_assets.stages.engine import LocalEngine
+        from robomind_assets.stages.engines.local import LocalEngine
 
         if settings.engine == "local":
             LocalEngine(settings.workers).fork_workers()

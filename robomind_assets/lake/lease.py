@@ -9,8 +9,9 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-from robomind_assets import s3, storage
+from robomind_assets import storage
 from robomind_assets.errors import RobomindError
+from robomind_assets.storage import s3
 
 LEASE_SECONDS = 60.0
 POLL_SECONDS = 1.0

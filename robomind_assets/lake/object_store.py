@@ -10,9 +10,10 @@ import pyarrow.fs as pafs
 from pypaimon.common.options import Options
 from pypaimon.filesystem.pyarrow_file_io import PyArrowFileIO
 
-from robomind_assets import s3, storage
+from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import lease
+from robomind_assets.storage import s3
 
 # Without it, each catalog that pypaimon makes for itself starts a client of its own, and looks for EC2's metadata.
 LAZY_CLIENT = {"resolving-file-io.enabled": "true"}

@@ -16,7 +16,8 @@ from robomind_assets.reports.dataset.folder import RECORDINGS, claim, default_fo
 from robomind_assets.reports.dataset.page import write_page
 from robomind_assets.reports.dataset.recordings import Job
 from robomind_assets.settings import Settings
-from robomind_assets.stages import engine
+from robomind_assets.stages import engines
+from robomind_assets.stages.engines.local import LocalEngine
 from robomind_assets.stages.progress import Progress
 from robomind_assets.stages.run import Run
 
@@ -59,9 +60,9 @@ def write_report(
         plans = recordings.plan(release, ranked, {each.episode_key for each in asked}, made)
         missing = list({each.name: each for each in plans if each.name not in made}.values())
         # Always this machine's workers: the folder is on its disk.
-        workers, record = engine.LocalEngine(settings.workers), partial(_record, reader, folder / RECORDINGS)
+        workers, record = LocalEngine(settings.workers), partial(_record, reader, folder / RECORDINGS)
         with (progress or Progress()).task("Drawing episodes", len(missing)) as advance:
-            for jobs, names in engine.results(workers, record, _batches(recordings.jobs(release, missing))):
+            for jobs, names in engines.results(workers, record, _batches(recordings.jobs(release, missing))):
                 made |= {job.plan.name: name for job, name in zip(jobs, names, strict=True)}
                 advance(len(jobs))
         used = [made[each.name] for each in plans]

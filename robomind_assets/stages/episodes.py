@@ -12,7 +12,7 @@ from robomind_assets.layout import Layout, digest
 from robomind_assets.records import EpisodeRow, RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.base import Description, Labels
-from robomind_assets.stages.engine import WorkerDied, per_episode
+from robomind_assets.stages.engines import WorkerDied, per_episode
 from robomind_assets.stages.run import Run
 
 BATCH = 32

@@ -15,7 +15,7 @@ from robomind_assets.lake.ledger import Committer
 from robomind_assets.layout import Episode
 from robomind_assets.records import EpisodeRow, LedgerRow, RawFile
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.stages.engine import WorkerDied, per_episode
+from robomind_assets.stages.engines import WorkerDied, per_episode
 from robomind_assets.stages.episodes import CRASHED
 from robomind_assets.stages.relink import relink
 from robomind_assets.stages.run import Run, is_current

@@ -19,7 +19,7 @@ from robomind_assets.lake.durability import sync
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import digest
 from robomind_assets.media.video_encoding import Encoding
-from robomind_assets.stages import engine
+from robomind_assets.stages import engines
 from robomind_assets.stages.lerobot_export_files import Export, File, write_file
 from robomind_assets.stages.run import Run
 from robomind_assets.training.lerobot.meta import Feature, Meta, is_depth, is_picture, write_json
@@ -92,7 +92,7 @@ def _write(run: Run, export: Export) -> None:
     files = [File(key, number, episodes) for key in (*videos, None) for number, episodes in enumerate(runs)]
     described: dict[File, pa.Table] = {}
     with run.progress.task("Exporting", meta.total_episodes * (len(videos) + 1)) as advance:
-        for file, table in engine.results(run.engine, partial(write_file, export), files):
+        for file, table in engines.results(run.engine, partial(write_file, export), files):
             described[file] = table
             advance(len(file.episodes))
     columns = view.episode_columns()

@@ -15,8 +15,9 @@ from robomind_assets.lake.lock import writer_lock
 from robomind_assets.layout import Layout
 from robomind_assets.records import EpisodeRow, LedgerRow
 from robomind_assets.settings import DATASET_NAME, DatasetSettings, Settings
-from robomind_assets.stages import engine
-from robomind_assets.stages.engine import Engine, LocalEngine
+from robomind_assets.stages import engines
+from robomind_assets.stages.engines import Engine
+from robomind_assets.stages.engines.local import LocalEngine
 from robomind_assets.stages.progress import Progress
 
 G = TypeVar("G", bound=Group)  # type: ignore[type-arg]
@@ -95,7 +96,9 @@ class Run:
             [groups[start : start + size] for start in range(0, len(groups), size)],
             partial(_each, function),
         )
-        outcomes = zip(batches, map(work, batches), strict=True) if here else engine.results(self.engine, work, batches)
+        outcomes = (
+            zip(batches, map(work, batches), strict=True) if here else engines.results(self.engine, work, batches)
+        )
         with self.progress.task(label, sum(len(group.episodes) for group in groups)) as advance:
             for batch, results in outcomes:
                 advance(sum(len(group.episodes) for group in batch))
@@ -134,7 +137,7 @@ def warehouse_errors(warehouse: str) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
-        if (cause := engine.root_cause(error)) is None:
+        if (cause := engines.root_cause(error)) is None:
             raise
         if isinstance(cause, RobomindError):
             raise cause from None
@@ -146,7 +149,7 @@ def warehouse_errors(warehouse: str) -> Iterator[None]:
 
 def _engine(settings: Settings, db: Database, progress: Progress) -> Engine:
     if settings.engine == "ray":
-        from robomind_assets.stages.ray_engine import RayEngine
+        from robomind_assets.stages.engines.ray import RayEngine
 
         return RayEngine(settings, db, progress.note)
     return LocalEngine(settings.workers)

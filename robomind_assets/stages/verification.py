@@ -21,7 +21,8 @@ from robomind_assets.layout import digest
 from robomind_assets.records import LedgerRow, RawFile, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
 from robomind_assets.settings import Settings
 from robomind_assets.stages import train_statistics
-from robomind_assets.stages.engine import LocalEngine, WorkerDied
+from robomind_assets.stages.engines import WorkerDied
+from robomind_assets.stages.engines.local import LocalEngine
 from robomind_assets.stages.progress import Progress
 from robomind_assets.stages.run import Run, warehouse_errors
 

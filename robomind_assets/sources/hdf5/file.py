@@ -8,9 +8,10 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets import storage, transfers
+from robomind_assets import storage
 from robomind_assets.errors import BadEpisode
 from robomind_assets.sources.base import refuse_unreadable
+from robomind_assets.storage import transfers
 
 MAX_LINKS = 10_000
 # h5py raises these for a damaged structure, depending on where it meets it.

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from robomind_assets import s3
 from robomind_assets.errors import RobomindError
+from robomind_assets.storage import s3
 
 Options = Mapping[str, Any] | None
 

@@ -17,8 +17,8 @@ from robomind_assets.imports import require
 from robomind_assets.lake.database import Database
 from robomind_assets.records import RawFile
 from robomind_assets.settings import Settings
-from robomind_assets.stages import ray_cluster
-from robomind_assets.stages.engine import INHERITED, LocalEngine, WorkerDied, with_deadline
+from robomind_assets.stages.engines import INHERITED, WorkerDied, ray_cluster, with_deadline
+from robomind_assets.stages.engines.local import LocalEngine
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -159,7 +159,7 @@ class RayEngine:
 
             node = f"The Ray node {socket.gethostname()}"
             try:
-                from robomind_assets.stages.ray_engine import execute
+                from robomind_assets.stages.engines.ray import execute
 
                 return execute(node, context, work, task)
             except ImportError as error:

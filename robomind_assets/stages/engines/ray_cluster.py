@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
-from robomind_assets.stages.engine import SINGLE_THREADED
+from robomind_assets.stages.engines import SINGLE_THREADED
 
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 5

@@ -1,6 +1,5 @@
-"""Running a stage's tasks in other processes. Tasks stage files and return little; the caller commits."""
+"""The engine for this machine: a pool of processes."""
 
-import faulthandler
 import importlib
 import multiprocessing
 import os
@@ -9,40 +8,21 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import loky
 
 from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
+from robomind_assets.stages.engines import INHERITED, SINGLE_THREADED, WorkerDied, with_deadline
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-TASK_SECONDS = 3600
 IDLE_SECONDS = 30
 WORKER_MODULES = ("robomind_assets.stages.frames", "robomind_assets.sources.hdf5", "robomind_assets.sources.lerobot")
-INHERITED = ("AWS_", "HF_", "ROBOMIND_")
-# Workers already fill the cores; libraries that start a thread per core in each would only contend.
-SINGLE_THREADED = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
-
-
-@dataclass(frozen=True)
-class WorkerDied:
-    """Stands for the result of a task that killed its process every time, or never ended."""
-
-
-class Engine(Protocol):
-    @property
-    def workers(self) -> int: ...
-
-    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R | WorkerDied]]:
-        """Each task with its result, as they finish. A task may run twice, but yields one result."""
-
-    def close(self) -> None: ...
 
 
 class LocalEngine:
@@ -120,27 +100,6 @@ class LocalEngine:
         return future
 
 
-def with_deadline(function: Callable[[T], R], task: T) -> R:
-    """Run a task, and end the process if it hangs. A damaged file can loop inside HDF5, out of Python's reach."""
-    faulthandler.dump_traceback_later(TASK_SECONDS, exit=True, file=2)
-    try:
-        return function(task)
-    except RuntimeError as error:
-        # An error's causes do not survive the way back to the driver.
-        if cause := root_cause(error):
-            raise cause from None
-        raise
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-
-
-def root_cause(error: BaseException | None) -> OSError | RobomindError | None:
-    """The system's error, or ours, inside those that pypaimon wraps around it."""
-    while error is not None and not isinstance(error, OSError | RobomindError):
-        error = error.__cause__ or error.__context__
-    return error
-
-
 def _interruptibly(function: Callable[[T], R], task: T) -> R:
     """Ctrl+C unwinds a task, which removes its files. An idle worker ignores it, and so prints no traceback."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -165,24 +124,3 @@ def _import_worker_modules() -> None:
     with quick_imports():
         for name in WORKER_MODULES:
             importlib.import_module(name)
-
-
-def results(engine: Engine, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R]]:
-    """`Engine.map` for work on our own tables, where a dying worker is nobody's bad episode."""
-    for task, result in engine.map(function, tasks):
-        if isinstance(result, WorkerDied):
-            raise RobomindError("A worker died twice, most likely out of memory. Try again with fewer --workers.")
-        yield task, result
-
-
-def per_episode(
-    engine: Engine, function: Callable[[Sequence[T]], R], batches: Iterable[Sequence[T]]
-) -> Iterator[tuple[Sequence[T], R | WorkerDied]]:
-    """`Engine.map` over batches of source episodes. A batch that kills its worker goes again one episode at a time."""
-    singles: list[Sequence[T]] = []
-    for batch, result in engine.map(function, batches):
-        if isinstance(result, WorkerDied) and len(batch) > 1:
-            singles += ([episode] for episode in batch)
-        else:
-            yield batch, result
-    yield from engine.map(function, singles)
