@@ -11,8 +11,8 @@ from pathlib import Path
 from playwright.sync_api import Browser, sync_playwright
 
 from benchmarks.timing import ROBOMIND, print_table, run, size, spread
+from tests.factories import OFFLINE
 
-OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 THUMBNAILS_DRAWN = "view => Promise.all([...view.querySelectorAll('img')].map(each => each.decode()))"
 
 
@@ -52,7 +52,7 @@ def main() -> None:
         command = (*ROBOMIND, "report", *arguments.dataset, "--warehouse", arguments.warehouse, "--out", out, "--json")
         first, again = (run(*command, ROBOMIND_CACHE=Path(scratch, "cache")) for _ in range(2))
         result = json.loads(again.output)
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE.split())
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         rounds = defaultdict(list)
         for _ in range(arguments.rounds):
             for name, milliseconds in browse(browser, result["url"]).items():

@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 MOST_NAMES_LISTED = 40
 
@@ -16,6 +20,12 @@ class BadEpisode(RobomindError):
 
 class UnreadableEpisode(BadEpisode):
     """The episode could not be read this time. It is tried again at every build, changed or not."""
+
+
+def first_problem(error: "ValidationError") -> str:
+    """Where a document first fails its model, and how."""
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}"
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> RobomindError:

@@ -59,6 +59,13 @@ class Quantisation(Frozen):
     shift: float = 3.5
     log: bool = True
 
+    @classmethod
+    def declared(cls, info: Mapping[str, Any]) -> Self:
+        """From the `info` of a LeRobot feature, whose keys come with and without their prefix."""
+        names = {"depth_min": "near", "depth_max": "far", "shift": "shift", "use_log": "log"}
+        given = {key.removeprefix("video."): value for key, value in info.items() if value is not None}
+        return cls(**{ours: given[name] for name, ours in names.items() if name in given})
+
 
 class Camera(Frozen):
     """A stream of pictures. `key` is its name in samples, `source` its name in the source.

@@ -28,7 +28,13 @@ AGILEX = "h5_agilex_3rgb"
 CAMERAS = ("camera_front", "camera_left_wrist")
 FRONT = "observation.images.camera_front"
 # Chromium's flags for leaving the network alone.
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
 STAGES = (
     list_raw_files,
     describe_episodes,

@@ -10,10 +10,9 @@ from pypaimon import CatalogFactory, Schema
 
 import robomind_assets as rm
 from robomind_assets import storage
-from robomind_assets.lake import database, publishing
+from robomind_assets.lake import database, internals, places, publishing
 from robomind_assets.lake.release import Release
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.stages import maintenance
 from tests import faults
 from tests.factories import FRONT, Project, robomind
 from tests.faults import add, clone, content, folder, gc, jpegs, releases
@@ -174,11 +173,32 @@ def test_an_unreadable_manifest_stops_it_before_it_removes_anything(built):
     assert project.files() == before
 
 
+def test_older_manifests_are_searched_only_for_files_that_the_newest_snapshot_lacks(project, monkeypatch):
+    monkeypatch.setattr(internals, "MOST_MANIFESTS", 4)
+    for name in "abcde":
+        add(project, name)
+        project.build()
+    read, reader = [], internals.Manifests._read_changes
+
+    def noting(self, name):
+        read.extend(folder(project, "frames").glob(f"manifest/{name}"))
+        return reader(self, name)
+
+    monkeypatch.setattr(internals.Manifests, "_read_changes", noting)
+    gc(project)
+    newest = len(read)
+    (folder(project, "frames") / "bucket-0" / f"data-{uuid.uuid4()}-0.blob").write_text("x")
+    read.clear()
+    assert gc(project).freed_bytes_by_kind["data"] == 1
+    assert newest <= 4 < len(read) == len(set(read))
+    assert faults.verify(project).problems == []
+
+
 def test_a_folder_that_is_no_warehouse_is_refused(built, tmp_path):
     with pytest.raises(rm.RobomindError, match="holds no dataset"):
-        maintenance.built_datasets(str(tmp_path / "elsewhere"))
+        places.built_datasets(str(tmp_path / "elsewhere"))
     with pytest.raises(rm.RobomindError, match="Unknown dataset"):
-        maintenance.built_datasets(str(built[0].warehouse), ["../other"])
+        places.built_datasets(str(built[0].warehouse), ["../other"])
 
 
 def test_repair_verify_and_gc_on_s3(project, s3):  # noqa: F811

@@ -210,7 +210,8 @@ def test_the_command_exports_without_torch_or_lerobot(built, tmp_path):
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError('absent', name='{name}')")
     absent = {"PYTHONPATH": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", "import torch"], env=absent, capture_output=True).returncode
-    result = json.loads(robomind("export", "--warehouse", project.warehouse, "--json", env=absent).stdout)
+    with project.run():  # A running build does not hold it up.
+        result = json.loads(robomind("export", "--warehouse", project.warehouse, "--json", env=absent).stdout)
     out = project.warehouse / "lerobot_export" / project.dataset
     assert (result["path"], result["release"], result["frames"]) == (str(out), "v1", 23)
     with av.open(out / f"videos/{FRONT}/chunk-000/file-000.mp4") as video:

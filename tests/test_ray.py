@@ -99,7 +99,7 @@ def test_ray_and_local_builds_are_equal_with_shared_files_and_deleted_rows(proje
     assert built["derive_canonical_actions"].updated == built["make_renditions"].updated == 11
     efforts = [oracle.joined(path, ["puppet/joint_effort_left", "puppet/joint_effort_right"]) for path in paths]
     oracle.assert_statistics(project.open().statistics()["action"], efforts)
-    assert not list(project.warehouse.rglob(".ray-probe"))
+    assert not list(project.warehouse.rglob(".ray-probe*"))
 
 
 def stage_then_take_the_node_down(marker, *arguments):

@@ -14,11 +14,13 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
+from robomind_assets.errors import BadEpisode, RobomindError
 from robomind_assets.lake import lease
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.lock import writer_lock
 from robomind_assets.records import RawFile
+from robomind_assets.sources.hdf5.file import reading
+from robomind_assets.sources.lerobot.files import Folder
 from robomind_assets.stages.raw_files import list_raw_files
 from robomind_assets.storage import s3 as client
 from robomind_assets.storage import transfers
@@ -120,6 +122,19 @@ def test_any_read_of_a_source_gives_its_bytes(s3, monkeypatch, whole):
         for _ in range(60):
             offset, length = seeded.randint(0, 1000), seeded.randint(0, 130)
             assert file.read_at(length, offset) == data[offset : offset + length]
+
+
+@pytest.mark.parametrize("format", ["hdf5", "lerobot"])
+def test_an_outage_is_blamed_on_no_episode(s3, proxy, monkeypatch, format):
+    monkeypatch.setattr(client, "ATTEMPTS", 1)
+    storage.write_bytes(f"{s3}/file", b"sound")
+    proxy.close()
+    with (
+        pytest.raises(RobomindError, match="S3 stopped answering") as raised,
+        reading() if format == "hdf5" else Folder(s3).reading("file"),
+    ):
+        storage.read_bytes(f"{s3}/file")
+    assert not isinstance(raised.value, BadEpisode)
 
 
 def test_a_profile_gives_the_endpoint_and_the_credentials(s3, tmp_path, monkeypatch):

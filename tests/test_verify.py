@@ -122,6 +122,15 @@ def test_a_broken_file_has_its_whole_group_stored_again(built, harm):
     assert verify(project, "v3").problems == []
 
 
+def test_a_flipped_bit_in_a_signal_is_an_error_for_readers_too(built, monkeypatch, tmp_path):
+    project, paths = built
+    monkeypatch.setenv("ROBOMIND_CACHE", str(tmp_path / "cache"))
+    _flip_an_effort(project, paths)
+    release = project.open().source
+    with pytest.raises(RobomindError, match=r"\.parquet does not read back .*CRC.* Run `robomind verify`"):
+        release.signal(release.layout(0).signal("puppet/joint_effort_left"))
+
+
 def test_without_its_source_a_damaged_episode_is_left_out_until_it_is_whole(built):
     project, paths = built
     payload = jpegs(paths[1])[0]

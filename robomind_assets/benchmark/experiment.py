@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import ValidationError
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.errors import RobomindError, first_problem
 from robomind_assets.layout import Frozen, Layout, digest
 from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.training.normalizer import Normalizer
@@ -26,10 +26,9 @@ class Document(Frozen):
         try:
             return cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
-            first = error.errors()[0]
             raise RobomindError(
-                f"{path} is no benchmark {cls.__name__.lower()} ({'.'.join(map(str, first['loc'])) or 'file'}: "
-                f"{first['msg']}). `robomind benchmark prepare` writes an experiment, and `run` a result."
+                f"{path} is no benchmark {cls.__name__.lower()} ({first_problem(error)}). "
+                "`robomind benchmark prepare` writes an experiment, and `run` a result."
             ) from None
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from statistics import median
 
 import jinja2
 
 from robomind_assets.benchmark.compare import FEWEST_ROUNDS, GATES, METRICS, Comparison, Ratio, figure
 from robomind_assets.benchmark.experiment import BACKENDS, Result
+from robomind_assets.reports.templates import environment
 
 NOT_MEASURED = {
     "Ingestion": "Building the release, and its index on first opening, come before any clock starts.",
@@ -39,14 +41,8 @@ def html(results: Sequence[Result], comparison: Comparison) -> str:
 
 
 def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__.rpartition(".")[0]),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"figure": figure, "median": median, "commas": "{:,}".format}
+    templates = environment(Path(__file__).parent / "templates")
+    templates.filters |= {"figure": figure, "median": median}
     templates.globals |= {
         "BACKENDS": BACKENDS,
         "FEWEST_ROUNDS": FEWEST_ROUNDS,

@@ -67,7 +67,8 @@ def record(run: Run, results: Sequence[Result]) -> Benchmarked:
         validation_loss=first.validation_loss,
         ratios=comparison.ratios,
     )
-    run.db.replace(BenchmarkRow, [*run.db.rows(BenchmarkRow), row])
+    with run.writing():
+        run.db.replace(BenchmarkRow, [*run.db.rows(BenchmarkRow), row])
     folder = default_folder(run.settings.warehouse, run.db.dataset)
     folder.parent.mkdir(exist_ok=True)
     path = folder.with_suffix(".benchmark.html")

@@ -5,15 +5,19 @@ Commands import what they need inside their functions, so that `--help` loads no
 
 import dataclasses
 import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
+from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
 
 if TYPE_CHECKING:
     from robomind_assets.settings import Settings
+
+R = TypeVar("R")
 
 app = typer.Typer(
     help="Turn robot demonstrations into versioned Paimon tables, and train from them. Start with `robomind demo`.",
@@ -59,6 +63,29 @@ def say(text: str = "", *, err: bool = False) -> None:
 
 def say_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2, default=_plain))
+
+
+def for_each_dataset(
+    names: Sequence[str], work: Callable[[str], R], summary: Callable[[R], str], json: bool
+) -> list[R]:
+    """Do the work and print its result. A dataset that fails stops no other, and the command then exits with 1."""
+    results: list[R] = []
+    printed: list[object] = []
+    for name in names:
+        try:
+            results.append(work(name))
+        except RobomindError as error:
+            printed.append({"dataset": name, "error": str(error)})
+            say(f"Error in {name}: {error}", err=True)
+        else:
+            printed.append(results[-1])
+            if not json:
+                say(summary(results[-1]))
+    if json:
+        say_json(printed)
+    if len(results) < len(names):
+        raise typer.Exit(1)
+    return results
 
 
 def count(number: int, noun: str) -> str:

@@ -53,10 +53,10 @@ def report(
 ) -> None:
     """Prepare, run and compare; add a row to the benchmarks table and write a page."""
     from robomind_assets.cli.progress import Bars
-    from robomind_assets.defs.in_process import materialize
+    from robomind_assets.defs.in_process import materialize_reader
 
     settings, name = _released(config, warehouse, dataset, overrides)
-    done = materialize(settings, name, ["benchmark_report"], Bars(name))["benchmark_report"]
+    done = materialize_reader(settings, name, "benchmark_report", Bars(name))
     _conclude(done.comparison, vars(done.row) | {"page": done.page} if json else None, done.page)
 
 
@@ -167,11 +167,10 @@ def peers(
 def _released(
     config: Path | None, warehouse: str | None, dataset: str | None, overrides: list[str] | None
 ) -> "tuple[Settings, str]":
-    """A mistyped dataset is refused here, before a lock makes a folder for it."""
-    from robomind_assets.training.dataset import open
+    from robomind_assets.lake.release import Release
 
     settings = load_settings(config, warehouse=warehouse)
-    name = open(settings.warehouse, dataset).name
+    name = Release(settings.warehouse, dataset).dataset
     return _overridden(settings, name, overrides), name
 
 

@@ -15,12 +15,10 @@ from robomind_assets.cli.app import (
     Workers,
     app,
     count,
+    for_each_dataset,
     load_settings,
-    say,
-    say_json,
     start_workers,
 )
-from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
 
 if TYPE_CHECKING:
@@ -68,23 +66,7 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
         from robomind_assets.cli.progress import Bars
 
     names = datasets_to_build(settings, datasets)
-    results: list[object] = []
-    failed = False
-    for name in names:
-        try:
-            built = build_dataset(settings, name, Bars(name), quick_imports)
-        except RobomindError as error:
-            failed = True
-            results.append({"dataset": name, "error": str(error)})
-            say(f"Error in {name}: {error}", err=True)
-        else:
-            results.append(built)
-            if not json:
-                say(_summary(built))
-    if json:
-        say_json(results)
-    if failed:
-        raise typer.Exit(1)
+    for_each_dataset(names, lambda name: build_dataset(settings, name, Bars(name), quick_imports), _summary, json)
 
 
 def _summary(built: "Built") -> str:

@@ -28,9 +28,9 @@ def demo(
     build_and_report(settings, [demo.DATASET], json=False)
     # Only now: the build starts its workers before Dagster is imported.
     from robomind_assets.cli.progress import Bars
-    from robomind_assets.defs.in_process import materialize
+    from robomind_assets.defs.in_process import materialize_reader
 
-    reported = materialize(settings, demo.DATASET, ["dataset_report"], Bars(demo.DATASET))["dataset_report"]
+    reported = materialize_reader(settings, demo.DATASET, "dataset_report", Bars(demo.DATASET))
     where = f"--warehouse {shlex.quote(warehouse)}"
     say(f"""
 Try next:

@@ -54,7 +54,6 @@ def train(
     config: Config = None,
 ) -> None:
     """Run LeRobot's trainer on a release's train episodes. Arguments after -- go to lerobot-train."""
-    from robomind_assets.lake import places
     from robomind_assets.lake.release import Release
     from robomind_assets.training.lerobot import trainer
     from robomind_assets.training.lerobot.view import View
@@ -70,8 +69,8 @@ def train(
         origin["warehouse"] = settings.warehouse if warehouse else origin["warehouse"]
         view = View.reopen(origin, settings.dataset(origin["dataset"]).storage_options)
     else:
-        name = dataset or places.only_dataset(settings.warehouse)
-        source, options = Release(settings.warehouse, name, release), settings.dataset(name).storage_options
+        source = Release(settings.warehouse, dataset, release)
+        options = settings.dataset(source.dataset).storage_options
         view = View(source, options, "train", cameras, depth, signals or (), image_size)
     require("torch", "lerobot")
     say(f"Training on {view.release.dataset} {view.release.name}: {count(len(view.positions), 'episode')}", err=True)
@@ -102,16 +101,13 @@ def export(
     start_workers(settings)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.defs.in_process import materialize
-        from robomind_assets.lake import places
+        from robomind_assets.defs.in_process import materialize_reader
         from robomind_assets.lake.release import Release
 
-    # Opened first, so that a mistyped name leaves nothing behind in the warehouse.
-    source = Release(settings.warehouse, dataset or places.only_dataset(settings.warehouse), release)
+    source = Release(settings.warehouse, dataset, release)
     options: dict[str, Any] = {"to": to, "release": source.name, "images": images, "codec": codec, "crf": crf}
     options |= {"cameras": cameras, "depth": depth, "signals": signals or [], "image_size": image_size}
-    asset = "lerobot_export"
-    exported = materialize(settings, source.dataset, [asset], Bars(source.dataset), {asset: options})[asset]
+    exported = materialize_reader(settings, source.dataset, "lerobot_export", Bars(source.dataset), options)
     if json:
         say_json(exported)
         return

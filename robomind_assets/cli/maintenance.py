@@ -1,6 +1,5 @@
 """`robomind verify` and `robomind gc`."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,9 +12,8 @@ from robomind_assets.cli.app import (
     Workers,
     app,
     count,
+    for_each_dataset,
     load_settings,
-    say,
-    say_json,
     start_workers,
 )
 from robomind_assets.errors import RobomindError
@@ -40,16 +38,12 @@ def verify(
     start_workers(settings)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.stages import maintenance, verification
+        from robomind_assets.lake import places
+        from robomind_assets.stages.verification import verify
 
-    results = []
-    for name in maintenance.built_datasets(settings.warehouse, datasets or ()):
-        results.append(verification.verify(settings, name, release, Bars(name)))
-        if not json:
-            say(_verdict(results[-1]))
-    if json:
-        say_json([{"ok": not each.problems, **asdict(each)} for each in results])
-    if any(each.problems for each in results):
+    names = places.built_datasets(settings.warehouse, datasets or ())
+    results = for_each_dataset(names, lambda name: verify(settings, name, release, Bars(name)), _verdict, json)
+    if not all(each.ok for each in results):
         raise typer.Exit(1)
 
 
@@ -68,28 +62,14 @@ def gc(
     settings = load_settings(config, warehouse=warehouse)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.stages import maintenance
+        from robomind_assets.lake import places
+        from robomind_assets.stages.maintenance import collect_garbage
 
-    names = maintenance.built_datasets(settings.warehouse, datasets or ())
+    names = places.built_datasets(settings.warehouse, datasets or ())
     if drop_release and len(names) > 1:
         raise RobomindError(f"--drop-release works on one dataset. Name one of: {', '.join(names)}.")
-    results: list[object] = []
-    failed = False
-    for name in names:
-        try:
-            collected = maintenance.collect_garbage(settings, name, drop_release or (), dry_run, Bars(name))
-        except RobomindError as error:
-            failed = True
-            results.append({"dataset": name, "error": str(error)})
-            say(f"Error in {name}: {error}", err=True)
-        else:
-            results.append(collected)
-            if not json:
-                say(_savings(collected))
-    if json:
-        say_json(results)
-    if failed:
-        raise typer.Exit(1)
+    drop = drop_release or ()
+    for_each_dataset(names, lambda name: collect_garbage(settings, name, drop, dry_run, Bars(name)), _savings, json)
 
 
 def _verdict(verified: "Verified") -> str:

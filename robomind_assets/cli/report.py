@@ -43,12 +43,11 @@ def report(
     import webbrowser
 
     from robomind_assets.cli.progress import Bars
-    from robomind_assets.lake import places
     from robomind_assets.lake.release import Release
     from robomind_assets.stages.dataset_report import write_report
 
     settings = load_settings(config, warehouse=warehouse, workers=workers)
-    chosen = Release(settings.warehouse, dataset or places.only_dataset(settings.warehouse), release)
+    chosen = Release(settings.warehouse, dataset, release)
     reported = write_report(settings, chosen, out, episode or (), Bars(chosen.dataset))
     if json:
         say_json(reported)

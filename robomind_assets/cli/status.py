@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, count, load_settings, say, say_json
-from robomind_assets.errors import RobomindError, unknown
 
 if TYPE_CHECKING:
     from robomind_assets.lake.status import Status
@@ -34,12 +33,7 @@ def status(
     from robomind_assets.lake.status import status as status_of
 
     location = load_settings(config, warehouse=warehouse).warehouse
-    names = places.dataset_names(location)
-    if not names:
-        raise RobomindError(f"{location} holds no dataset. Pass --warehouse, or run `robomind build`.")
-    if strange := [name for name in datasets or () if name not in names]:
-        raise unknown("dataset", strange[0], names)
-    found = [status_of(location, name, diff) for name in datasets or names]
+    found = [status_of(location, name, diff) for name in places.built_datasets(location, datasets or ())]
     if json:
         say_json(found)
     else:

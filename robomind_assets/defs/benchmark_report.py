@@ -15,7 +15,7 @@ from robomind_assets.defs.resources import Robomind
 @dataset_asset(deps=["release"], checks=["parity"])
 def benchmark_report(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
     """One row is one paired ACT benchmark of the latest release against its HDF5 files. It takes minutes."""
-    benchmarked = robomind.stage(context, benchmark_release)
+    benchmarked = robomind.stage(context, benchmark_release, lock=False)
     run, row, comparison = robomind.run(context), benchmarked.row, benchmarked.comparison
     verdicts = [(gate, comparison.differences.get(gate, "same")) for gate in GATES]
     parity = dg.AssetCheckResult(

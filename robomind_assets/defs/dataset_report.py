@@ -16,7 +16,7 @@ def dataset_report(context: dg.AssetExecutionContext, robomind: Robomind) -> met
 
     Browsers refuse a link from this UI to a file. Copy `page` into the address bar, or run the `open` command.
     """
-    reported = robomind.stage(context, report_latest)
+    reported = robomind.stage(context, report_latest, lock=False)
     warehouse = robomind.run(context).settings.warehouse
     command = ["robomind", "report", reported.dataset, "--warehouse", warehouse, "--open"]
     return dg.MaterializeResult(

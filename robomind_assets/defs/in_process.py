@@ -29,7 +29,8 @@ class _OpenRun:
     def run(self, context: dg.AssetExecutionContext) -> Run:
         return self.opened
 
-    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R]) -> R:
+    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R], lock: bool = True) -> R:
+        assert self.opened.locked or not lock
         result: R = self.started[function].result() if function in self.started else function(self.opened)
         self.results[context.asset_key.path[-1]] = result
         return result
@@ -48,16 +49,12 @@ class _OpenRun:
         return self.results
 
 
-def materialize(
-    settings: Settings,
-    dataset: str,
-    selection: Any,
-    progress: Progress | None = None,
-    config: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Materialize some assets of one dataset, and return what each one's stage returned. `config` is by asset."""
-    with open_run(settings, dataset, progress) as run:
-        return _OpenRun(run).materialize(selection, config or {})
+def materialize_reader(
+    settings: Settings, dataset: str, asset: str, progress: Progress, config: Mapping[str, Any] | None = None
+) -> Any:
+    """Materialize one of the assets that read a release, and return what its stage returned."""
+    with open_run(settings, dataset, progress, lock=False) as run:
+        return _OpenRun(run).materialize([asset], {asset: config} if config else {})[asset]
 
 
 def materialize_release(run: Run, started: Started) -> dict[str, Any]:

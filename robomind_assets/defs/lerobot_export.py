@@ -28,7 +28,7 @@ class ExportConfig(dg.Config):
 @dataset_asset(deps=["release"], kind="parquet")
 def lerobot_export(context: dg.AssetExecutionContext, robomind: Robomind, config: ExportConfig) -> metadata.Result:
     """One row is one frame of a standard LeRobot v3 dataset: the release's default episodes, in true colour."""
-    exported = robomind.stage(context, partial(_export, config))
+    exported = robomind.stage(context, partial(_export, config), lock=False)
     return dg.MaterializeResult(
         metadata={
             "dagster/row_count": exported.frames,

@@ -38,16 +38,17 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
         self._runs.clear()
         self._held.close()
 
-    def run(self, context: dg.AssetExecutionContext) -> Run:
-        """The partition's dataset. It stays locked until the Dagster run ends, so that no other run cuts in."""
+    def run(self, context: dg.AssetExecutionContext, lock: bool = False) -> Run:
+        """The partition's dataset. A lock is held until the Dagster run ends, so that no other run cuts in."""
         name = context.partition_key
-        if name not in self._runs:
+        if name not in self._runs or (lock and not self._runs[name].locked):
             with as_failure():
-                self._runs[name] = self._held.enter_context(open_run(self.settings(), name, Progress(context.log.info)))
+                opening = open_run(self.settings(), name, Progress(context.log.info), lock)
+                self._runs[name] = self._held.enter_context(opening)
         return self._runs[name]
 
-    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R]) -> R:
-        run = self.run(context)
+    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R], lock: bool = True) -> R:
+        run = self.run(context, lock)
         with as_failure(), warehouse_errors(run.settings.warehouse):
             return function(run)
 

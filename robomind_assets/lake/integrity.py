@@ -87,11 +87,9 @@ class Inspector:
         try:
             for start in range(0, len(frames), PICTURES_AT_ONCE):
                 for data in self._reader.fetch([(clip, each) for each in frames[start : start + PICTURES_AT_ONCE]]):
-                    done, self.pictures, self.picture_bytes = (
-                        done + 1,
-                        self.pictures + 1,
-                        self.picture_bytes + len(data),
-                    )
+                    done += 1
+                    self.pictures += 1
+                    self.picture_bytes += len(data)
         except DamagedPicture as error:
             what = f"cannot be read ({error.__cause__})" if error.__cause__ else "has changed since it was stored"
             return f"Camera {clip.camera.name}, frame {frames[done]}: {clip.file} {what}."

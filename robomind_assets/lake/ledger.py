@@ -7,7 +7,7 @@ a run that died before its frames commit is passed over.
 
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
@@ -44,6 +44,20 @@ def read(db: Database) -> dict[str, LedgerRow]:
     return {row.episode_key: row for row in db.rows(LedgerRow, snapshot)} if snapshot else {}
 
 
+class Steps:
+    """When long work commits: every so many seconds or, with 0, after each task."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._due = seconds, time.monotonic() + seconds
+
+    def commit_if_due(self, commit: Callable[[], object]) -> None:
+        if (started := time.monotonic()) >= self._due:
+            commit()
+            # A commit costs more as the table grows; steps lengthen so that it stays a tenth of the work.
+            now = time.monotonic()
+            self._due = now + (self._seconds and max(self._seconds, 10 * (now - started)))
+
+
 class Committer:
     """Gathers staged work and commits it in steps, so that a run that dies loses one step at most.
 
@@ -52,12 +66,11 @@ class Committer:
     """
 
     def __init__(self, db: Database, step_seconds: float) -> None:
-        self._db, self._step_seconds = db, step_seconds
+        self._db, self._steps = db, Steps(step_seconds)
         self._committed = read(db)
         self.rows = dict(self._committed)
         self._appends: list[tuple[CommitMessage, Sequence[LedgerRow]]] = []
         self._messages: list[CommitMessage] = []
-        self._due = time.monotonic() + step_seconds
 
     def __enter__(self) -> Self:
         return self
@@ -82,12 +95,7 @@ class Committer:
         del self.rows[episode_key]
 
     def commit_if_due(self) -> None:
-        if time.monotonic() >= self._due:
-            started = time.monotonic()
-            self.commit()
-            # A commit costs more as the table grows; steps lengthen so that it stays a tenth of the work.
-            spent = time.monotonic() - started
-            self._due = time.monotonic() + (self._step_seconds and max(self._step_seconds, 10 * spent))
+        self._steps.commit_if_due(self.commit)
 
     def commit(self) -> None:
         updates.refuse_overlap(self._messages)

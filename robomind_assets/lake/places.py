@@ -1,9 +1,10 @@
 """Where things lie in a warehouse. Nothing here loads pypaimon, so that opening a release stays quick."""
 
 import re
+from collections.abc import Sequence
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
+from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.records import ReleaseRow
 
 DATABASE_SUFFIX = ".db"
@@ -21,10 +22,18 @@ def dataset_names(warehouse: str) -> list[str]:
     return [name for name in names if storage.exists(f"{dataset_folder(warehouse, name)}/raw_files")]
 
 
-def only_dataset(warehouse: str) -> str:
-    names = dataset_names(warehouse)
-    if not names:
+def built_datasets(warehouse: str, named: Sequence[str] = ()) -> list[str]:
+    """The named datasets, or else all. It is an error if one is not there, or none is."""
+    if not (known := dataset_names(warehouse)):
         raise RobomindError(f"{warehouse} holds no dataset. Check the path, or run `robomind build`.")
+    for name in named:
+        if name not in known:
+            raise unknown("dataset", name, known)
+    return list(dict.fromkeys(named)) or known
+
+
+def only_dataset(warehouse: str) -> str:
+    names = built_datasets(warehouse)
     if len(names) > 1:
         raise RobomindError(f"{warehouse} holds several datasets. Name one of: {', '.join(names)}.")
     return names[0]

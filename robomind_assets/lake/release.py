@@ -30,13 +30,12 @@ if TYPE_CHECKING:
 class Release:
     """Episodes are addressed by their position in `episodes`; `starts[position]` is where their frames begin."""
 
-    def __init__(self, warehouse: str, dataset: str, name: str | None = None) -> None:
-        names = places.release_names(warehouse, dataset)
-        if not names:
-            datasets = places.dataset_names(warehouse)
-            if datasets and dataset not in datasets:
-                raise unknown("dataset", dataset, datasets)
-            raise RobomindError(f"{warehouse} holds no release of {dataset}. Check the path, or run `robomind build`.")
+    def __init__(self, warehouse: str, dataset: str | None = None, name: str | None = None) -> None:
+        """By default the latest release, of the only dataset."""
+        dataset = dataset or places.only_dataset(warehouse)
+        if not (names := places.release_names(warehouse, dataset)):
+            places.built_datasets(warehouse, [dataset])
+            raise RobomindError(f"{warehouse} holds no release of {dataset} yet. Run `robomind build`.")
         if name is not None and name not in names:
             raise unknown("release", name, names)
         self.warehouse, self.dataset, self.name = warehouse, dataset, name or names[-1]

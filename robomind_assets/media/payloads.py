@@ -118,8 +118,16 @@ def pack(pixels: Array) -> bytes:
 
 
 def unpack(data: Bytes) -> Array:
-    _, height, width, channels, itemsize = PACKED_HEADER.unpack_from(data)
-    pixels = np.frombuffer(bytearray(zstandard.decompress(data[PACKED_HEADER.size :])), f"<u{itemsize}")
+    """The inverse of `pack`. Raises ValueError for any other bytes."""
+    try:
+        _, height, width, channels, itemsize = PACKED_HEADER.unpack_from(data)
+        stream = data[PACKED_HEADER.size :]
+        possible = 0 < height * width <= MAX_PIXELS and channels in (0, 3) and itemsize in (1, 2)
+        if not possible or zstandard.frame_content_size(stream) != height * width * (channels or 1) * itemsize:
+            raise ValueError("the header of the packed pixels is damaged")
+        pixels = np.frombuffer(bytearray(zstandard.decompress(stream)), f"<u{itemsize}")
+    except (struct.error, zstandard.ZstdError) as error:
+        raise ValueError(f"the packed pixels are damaged: {error}") from error
     rows = pixels.reshape(height, -1)
     for above, row in zip(rows, rows[1:], strict=False):  # noqa: RUF007 (ten times faster than np.cumsum)
         row += above

@@ -5,7 +5,6 @@ import io
 import cv2
 import numpy as np
 import simplejpeg
-import zstandard
 
 from robomind_assets.layout import Array, Camera
 from robomind_assets.media import payloads
@@ -46,10 +45,7 @@ def decode_into(data: Bytes, camera: Camera, out: Array) -> None:
             pixels = whole_millimetres(pixels, camera.millimetres_per_unit)
         is_bgr = camera.colour_order != "rgb"
     else:
-        try:
-            pixels = payloads.unpack(data) if encoding == "packed" else payloads.raw_pixels(data, camera)
-        except zstandard.ZstdError as error:
-            raise ValueError(str(error)) from error
+        pixels = payloads.unpack(data) if encoding == "packed" else payloads.raw_pixels(data, camera)
         is_bgr = camera.colour_order == "bgr"
     if is_bgr and camera.kind == "colour":
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

@@ -4,14 +4,10 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field, NonNegativeInt
 
-from robomind_assets.records import FINDING_KINDS
-from robomind_assets.settings.base import Section, Strings, one_of
+from robomind_assets.settings.base import Section, Strings
+from robomind_assets.settings.quality import FindingKinds
 
 Split: TypeAlias = Literal["train", "val"]
-
-
-def _finding_kinds(kinds: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(one_of("finding", kind, FINDING_KINDS) for kind in kinds)
 
 
 def _ordered(span: tuple[int, int]) -> tuple[int, int]:
@@ -24,7 +20,7 @@ class Curation(Section):
     """Episodes are named by their key, or by a pattern in which `*` stands for anything."""
 
     exclude: Strings = ()
-    exclude_findings: Annotated[Strings, AfterValidator(_finding_kinds)] = ()
+    exclude_findings: FindingKinds = ()
     exclude_where: Strings = ()
     trim_idle: bool = False
     trim: dict[str, Annotated[tuple[NonNegativeInt, NonNegativeInt], AfterValidator(_ordered)]] = Field(

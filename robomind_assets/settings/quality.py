@@ -2,12 +2,14 @@
 
 from typing import Annotated, TypeAlias
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
-from robomind_assets.errors import unknown
 from robomind_assets.records import FINDING_KINDS
-from robomind_assets.settings.base import Section, Strings
+from robomind_assets.settings.base import Section, Strings, one_of
 
+FindingKinds: TypeAlias = Annotated[
+    Strings, AfterValidator(lambda kinds: tuple(one_of("finding", kind, FINDING_KINDS) for kind in kinds))
+]
 Fraction: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 Ratio: TypeAlias = Annotated[float, Field(gt=1)]
 
@@ -19,7 +21,7 @@ class Quality(Section):
     """No threshold has a signal's unit: `*_travel` are fractions of how far it usually moves in an episode."""
 
     decode_all: bool = False
-    ignore: Strings = ()
+    ignore: FindingKinds = ()
     grippers: Strings = ()
     stuck_travel: Fraction = 0.002
     stuck_seconds: PositiveFloat = 1.0
@@ -34,11 +36,3 @@ class Quality(Section):
     idle_travel: Fraction = 0.1
     idle_seconds: PositiveFloat = 1.0
     length_ratio: Ratio = 3.0
-
-    @field_validator("ignore")
-    @classmethod
-    def _known_kinds(cls, kinds: tuple[str, ...]) -> tuple[str, ...]:
-        for kind in kinds:
-            if kind not in FINDING_KINDS:
-                raise ValueError(str(unknown("finding", kind, FINDING_KINDS)))
-        return kinds

@@ -1,6 +1,5 @@
 """Finding what is suspect in each episode: measure those that are new or changed, then judge them all."""
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.lake.ledger import Steps
 from robomind_assets.layout import Layout, digest
 from robomind_assets.media.clips import ClipReader, DamagedPicture
 from robomind_assets.quality import pictures, signals
@@ -112,13 +112,15 @@ def _measure(
     groups = Frames.open(run.db).groups(stale) if stale else []
     # A few episodes take less time than starting a worker does.
     light = len(stale) <= 8 and not run.dataset.quality.decode_all
-    due = time.monotonic() + run.settings.commit_seconds
+    steps = Steps(run.settings.commit_seconds)
+
+    def commit() -> None:
+        run.db.replace(Measurement, list(known.values()))
+
     for _, measured in run.map_groups("Checking episodes", partial(_measure_group, run.dataset), groups, light):
         known |= {each.episode_key: each for each in measured}
-        if (started := time.monotonic()) >= due:
-            run.db.replace(Measurement, list(known.values()))
-            due = time.monotonic() + max(run.settings.commit_seconds, 10 * (time.monotonic() - started))
-    run.db.replace(Measurement, list(known.values()))
+        steps.commit_if_due(commit)
+    commit()
     return known, sum(known[each.episode_key] != each.known for each in stale)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import count
 
 from robomind_assets import sources
 from robomind_assets.errors import BadEpisode, RobomindError, UnreadableEpisode
@@ -43,11 +44,8 @@ def describe_episodes(run: Run) -> Described:
         key, reason = next(iter(rejected.items()))
         raise RobomindError(f"None of the {len(finished)} episodes of {run.db.dataset} can be used. {key}: {reason}")
 
-    indexes = iter(
-        range(
-            1 + max((row.episode_index or 0 for row in before.values() if row.episode_index is not None), default=-1),
-            2**62,
-        )
+    indexes = count(
+        1 + max((row.episode_index for row in before.values() if row.episode_index is not None), default=-1)
     )
     finished = [
         replace(row, episode_index=next(indexes)) if row.accepted and row.episode_index is None else row

@@ -1,9 +1,9 @@
-"""What every stage is handed: one dataset, locked for writing, with its settings and an engine."""
+"""What every stage is handed: one dataset, with its settings and an engine."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -23,8 +23,8 @@ from robomind_assets.stages.progress import Progress
 G = TypeVar("G", bound=Group)  # type: ignore[type-arg]
 R = TypeVar("R")
 
-# Below this many rows, starting workers takes longer than light work on them does.
-LIGHT_ROWS = 300_000
+# Below so many rows and groups, starting workers takes longer than light work on them does.
+LIGHT_ROWS, LIGHT_GROUPS = 300_000, 256
 LIGHT_BATCH = 32
 
 
@@ -59,14 +59,27 @@ class StoredEpisode:
 
 @dataclass(frozen=True)
 class Run:
+    """Only a run that is `locked` may write. Stages that read a release need no lock, and so hold up no build."""
+
     settings: Settings
     db: Database
     engine: Engine
     progress: Progress
+    locked: bool = False
 
     @property
     def dataset(self) -> DatasetSettings:
         return self.settings.dataset(self.db.dataset)
+
+    @contextmanager
+    def writing(self) -> Iterator["Run"]:
+        """This run, with the dataset's lock held and its tables put right."""
+        if self.locked:
+            yield self
+            return
+        with writer_lock(self.db.folder, self.settings.wait_seconds, self.progress.note):
+            recovery.repair(self.db, self.progress.note)
+            yield replace(self, locked=True)
 
     def committer(self) -> ledger.Committer:
         return ledger.Committer(self.db, self.settings.commit_seconds)
@@ -83,22 +96,19 @@ class Run:
     ) -> Iterator[tuple[G, R]]:
         """Run a function over file groups, with progress. `light` work reads no picture, and stays here if small."""
         groups = list(groups)
-        here = (
-            light
-            and isinstance(self.engine, LocalEngine)
-            and not self.engine.is_warm
-            and sum(group.row_count for group in groups) < LIGHT_ROWS
-            and len(groups) < 64
-        )
+        if not groups:
+            return
         # Sending a task costs more than light work on one group does.
-        size = max(1, min(LIGHT_BATCH, len(groups) // (4 * self.engine.workers))) if light and groups else 1
+        size = max(1, min(LIGHT_BATCH, len(groups) // (4 * self.engine.workers))) if light else 1
         batches, work = (
             [groups[start : start + size] for start in range(0, len(groups), size)],
             partial(_each, function),
         )
-        outcomes = (
-            zip(batches, map(work, batches), strict=True) if here else engines.results(self.engine, work, batches)
-        )
+        cold = isinstance(self.engine, LocalEngine) and not self.engine.is_warm
+        if light and cold and len(groups) < LIGHT_GROUPS and sum(group.row_count for group in groups) < LIGHT_ROWS:
+            outcomes: Iterator[tuple[list[G], list[R]]] = ((batch, work(batch)) for batch in batches)
+        else:
+            outcomes = engines.results(self.engine, work, batches)
         with self.progress.task(label, sum(len(group.episodes) for group in groups)) as advance:
             for batch, results in outcomes:
                 advance(sum(len(group.episodes) for group in batch))
@@ -118,17 +128,16 @@ def is_current(entry: LedgerRow, row: EpisodeRow) -> bool:
 
 
 @contextmanager
-def open_run(settings: Settings, dataset: str, progress: Progress | None = None) -> Iterator[Run]:
-    """Lock a dataset for writing. File-system errors inside become one message."""
+def open_run(settings: Settings, dataset: str, progress: Progress | None = None, lock: bool = True) -> Iterator[Run]:
+    """Open a dataset, by default for writing. File-system errors inside become one message."""
     if not re.fullmatch(DATASET_NAME, dataset):
         raise RobomindError(f"{dataset!r} cannot name a dataset. Use letters, digits, _ and -.")
     progress = progress or Progress()
     with warehouse_errors(settings.warehouse):
         db = Database(settings.warehouse, dataset)
-        workers = _engine(settings, db, progress)
-        with writer_lock(db.folder, settings.wait_seconds, progress.note), closing(workers):
-            recovery.repair(db, progress.note)
-            yield Run(settings, db, workers, progress)
+        run = Run(settings, db, _engine(settings, db, progress), progress)
+        with run.writing() if lock else nullcontext(run) as opened, closing(run.engine):
+            yield opened
 
 
 @contextmanager

@@ -10,7 +10,6 @@ import pyarrow as pa
 from robomind_assets import settings, storage
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.imports import require
-from robomind_assets.lake import places
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import Array
 from robomind_assets.training.normalizer import Normalizer
@@ -117,4 +116,4 @@ def open(
     `storage_options` reach linked sources in an object store.
     """
     location = settings.load().warehouse if warehouse is None else storage.absolute(warehouse)
-    return Dataset(Release(location, dataset or places.only_dataset(location), release), storage_options)
+    return Dataset(Release(location, dataset, release), storage_options)

@@ -12,6 +12,7 @@ from robomind_assets.lake import differences, places
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import digest
 from robomind_assets.records import ReleasedEpisode
+from robomind_assets.reports import templates
 from robomind_assets.reports.dataset import overview, sampling
 from robomind_assets.reports.dataset.folder import NOTES, PAGE, as_script, keep_only, write_whole
 
@@ -111,15 +112,9 @@ def _write_notes(episodes: Sequence[ReleasedEpisode], folder: Path) -> dict[str,
 
 
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(SOURCE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates.environment(SOURCE)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"thousands": "{:,.0f}".format, "short": "{:.3g}".format, "duration": _duration}
+    environment.filters |= {"short": "{:.3g}".format, "duration": _duration}
     return environment.get_template("page.html")
 
 

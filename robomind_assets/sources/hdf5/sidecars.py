@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError, field_validator
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
+from robomind_assets.errors import RobomindError, first_problem
 from robomind_assets.records import RawFile, Step
 from robomind_assets.sources.base import Labels
 from robomind_assets.sources.hdf5.paths import SPLITS, Place
@@ -148,9 +148,7 @@ def read_steps(text: str, path: str) -> dict[str, list[Step]]:
     try:
         records = TypeAdapter(list[_Annotation]).validate_json(text)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the file"
-        raise RobomindError(f"{path}: {where}: {first['msg']}. Correct it, or download it again.") from None
+        raise RobomindError(f"{path}: {first_problem(error)}. Correct it, or download it again.") from None
     return {
         record.id.strip().replace("\\", "/").strip("/"): [
             Step(description=step.step_description.strip(), start_frame=step.start_frame, end_frame=step.end_frame)

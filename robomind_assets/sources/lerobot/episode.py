@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from robomind_assets import storage
 from robomind_assets.errors import BadEpisode, UnreadableEpisode
-from robomind_assets.layout import TASK, Array, Camera, Clock, Episode, Layout, PictureStream, Signal
+from robomind_assets.layout import TASK, Array, Camera, Clock, Episode, Layout, PictureStream, Quantisation, Signal
 from robomind_assets.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.base import MAX_FRAMES, Description
@@ -129,7 +129,11 @@ class _Source:
             key=key, source=key, kind="colour", height=video.height, width=video.width, encoding="video", linkable=True
         )
         with self.folder.reading(INFO):
-            return camera.but(kind="depth", quantisation=feature.quantisation) if feature.is_depth else camera
+            return (
+                camera.but(kind="depth", quantisation=Quantisation.declared(feature.details))
+                if feature.is_depth
+                else camera
+            )
 
     def pictures(self, camera: Camera) -> PictureStream:
         if camera.is_video:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from robomind_assets.errors import BadEpisode
-from robomind_assets.layout import Quantisation, Signal, digest
+from robomind_assets.errors import BadEpisode, first_problem
+from robomind_assets.layout import Signal, digest
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.lerobot.files import Folder
 
@@ -46,11 +46,6 @@ class Feature(BaseModel):
     @property
     def is_depth(self) -> bool:
         return bool(self.details.get("is_depth_map"))
-
-    @property
-    def quantisation(self) -> Quantisation:
-        names = {"depth_min": "near", "depth_max": "far", "shift": "shift", "use_log": "log"}
-        return Quantisation(**{ours: self.details[name] for name, ours in names.items() if name in self.details})
 
     def signal(self, name: str) -> Signal | None:
         """None for what is neither text nor numbers of one shape."""
@@ -137,10 +132,9 @@ def read_info(folder: Folder, settings: DatasetSettings) -> Info:
     try:
         info = Info.model_validate_json(text)
     except ValidationError as error:
-        first = error.errors()[0]
         raise BadEpisode(
-            f"{folder / INFO} describes no LeRobot v2 or v3 dataset: {'.'.join(map(str, first['loc'])) or 'JSON'}: "
-            f"{first['msg']}. Correct the file, or download it again."
+            f"{folder / INFO} describes no LeRobot v2 or v3 dataset: {first_problem(error)}. "
+            "Correct the file, or download it again."
         ) from None
     info.features = {name: each for name, each in info.features.items() if not is_ignored(name, settings)}
     return info

@@ -34,7 +34,6 @@ class Needs:
     """What a node must see: a file that the driver has just written in the warehouse, and a sample of the sources."""
 
     probe: str
-    token: bytes
     sources: tuple[str, ...]
     options: tuple[tuple[str, Any], ...]
 
@@ -174,8 +173,8 @@ class RayEngine:
         options = self._settings.dataset(self._db.dataset).storage_options
         paths = [raw.path for raw in self._db.rows(RawFile) if raw.present]
         seen = (path for path in paths[:: len(paths) // SAMPLED_SOURCES + 1] if _sees(path, options))
-        needs = Needs(f"{self._db.folder}/{PROBE}", uuid.uuid4().hex.encode(), tuple(seen), tuple(options.items()))
-        storage.write_bytes(needs.probe, needs.token)
+        needs = Needs(f"{self._db.folder}/{PROBE}-{uuid.uuid4().hex}", tuple(seen), tuple(options.items()))
+        storage.write_bytes(needs.probe, b"")
         self._probe = needs.probe
         return needs
 
@@ -207,7 +206,7 @@ def _check(node: str, needs: Needs) -> None:
     remedy = "Every node needs it at the same path, on a shared file system or on S3."
     folder = needs.probe.rpartition("/")[0]
     try:
-        shared = _sees(needs.probe) and storage.read_bytes(needs.probe) == needs.token
+        shared = _sees(needs.probe)
         unseen = [path for path in needs.sources if not _sees(path, dict(needs.options))]
     except RobomindError as error:
         raise RobomindError(f"{node} uses AWS settings of its own, and with them {error}") from None

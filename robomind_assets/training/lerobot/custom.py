@@ -16,8 +16,6 @@ from robomind_assets.media.mp4 import Mp4Reader
 from robomind_assets.training.lerobot.meta import CONTROL_FEATURES, Feature, Meta, is_depth, is_picture, value_shape
 from robomind_assets.training.store import Allocate, Pixels, Read
 
-QUANTISATION = {"near": "video.depth_min", "far": "video.depth_max", "shift": "video.shift", "log": "video.use_log"}
-
 
 class Reader(Protocol):
     """It may also have a `schema` (Arrow), and a `file_io` whose `new_input_stream(uri)` opens a descriptor's file."""
@@ -100,7 +98,8 @@ class ReaderStore:
                 raise self._error(f"has {key} as {schema.field(key).type}, not {feature['dtype']} {feature['shape']}")
 
     def _values(self, table: pa.Table, key: str) -> Array:
-        feature, values = self.meta.features[key], _storage(table[key].combine_chunks())
+        feature, values = self.meta.features[key], table[key].combine_chunks()
+        values = getattr(values, "storage", values)
         while not values.null_count and pa.types.is_nested(values.type):
             if len(values.value_lengths().unique()) > 1:
                 raise self._error(f"returned rows of {key} that differ in length")
@@ -148,10 +147,6 @@ class ReaderStore:
         return RobomindError(f"The reader {type(self._reader).__name__} {problem}. Correct the reader or its meta.")
 
 
-def _storage(values: Any) -> Any:
-    return values.storage if isinstance(values, pa.ExtensionArray) else values
-
-
 def _fits(kind: pa.DataType, feature: Feature) -> bool:
     """Whether values of this type can be the feature's. The length of a plain list shows only in its rows."""
     kind = getattr(kind, "storage_type", kind)
@@ -180,6 +175,6 @@ def _camera(key: str, feature: Feature) -> Camera:
         height=height,
         width=width,
         encoding="png",  # Each picture speaks for itself.
-        quantisation=Quantisation(**{ours: info[theirs] for ours, theirs in QUANTISATION.items() if theirs in info}),
+        quantisation=Quantisation.declared(info),
         millimetres_per_unit=1000 if info.get("depth_unit") == "m" else 1,
     )
