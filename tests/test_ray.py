@@ -10,12 +10,15 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake.frames import Frames
 from robomind_assets.stages import frames as frames_stage
 from robomind_assets.stages.engines import WorkerDied
+from robomind_assets.stages.engines.local import LocalEngine
 from tests import oracle
 from tests.equality import assert_same_dataset, frames
 from tests.factories import AGILEX, CHECKOUT, Project
@@ -100,6 +103,22 @@ def test_ray_and_local_builds_are_equal_with_shared_files_and_deleted_rows(proje
     efforts = [oracle.joined(path, ["puppet/joint_effort_left", "puppet/joint_effort_right"]) for path in paths]
     oracle.assert_statistics(project.open().statistics()["action"], efforts)
     assert not list(project.warehouse.rglob(".ray-probe*"))
+
+
+def test_dagster_builds_and_exports_on_ray(project, cluster, monkeypatch):
+    import dagster as dg
+
+    from robomind_assets.defs import Robomind, all_assets
+
+    paths = [project.add(name) for name in "ab"]
+    monkeypatch.setattr(LocalEngine, "map", pytest.fail)
+    resource = Robomind(data=str(project.data), warehouse=str(project.warehouse), ray_address=cluster.address)
+    for selection in ("*release", "lerobot_export"):
+        dg.materialize_to_memory(
+            all_assets(), resources={"robomind": resource}, partition_key=AGILEX, selection=selection
+        )
+    exported = pq.read_table(project.warehouse / "lerobot_export" / AGILEX / "data")
+    assert np.array_equal(exported["action"].to_pylist(), np.concatenate([oracle.action(path) for path in paths]))
 
 
 def stage_then_take_the_node_down(marker, *arguments):

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import robomind_assets as rm
@@ -21,7 +22,9 @@ from robomind_assets.lake.lock import writer_lock
 from robomind_assets.records import RawFile
 from robomind_assets.sources.hdf5.file import reading
 from robomind_assets.sources.lerobot.files import Folder
+from robomind_assets.stages.lerobot_export import export_lerobot
 from robomind_assets.stages.raw_files import list_raw_files
+from robomind_assets.stages.run import open_run
 from robomind_assets.storage import s3 as client
 from robomind_assets.storage import transfers
 from tests import oracle
@@ -72,6 +75,10 @@ def test_a_build_from_and_to_s3_equals_a_local_one_and_keeps_no_secret(project, 
     built = project.build(data=data, warehouse=warehouse, prune=True)
     assert (built["store_frames"].stored, built["store_frames"].removed) == (0, 1)
     assert_reads_as(warehouse, paths[::2])
+    with open_run(project.settings(warehouse=warehouse), AGILEX, lock=False) as run:
+        export_lerobot(run, None, str(tmp_path / "export"))
+    exported = pq.read_table(tmp_path / "export" / "data")["action"].to_pylist()
+    np.testing.assert_array_equal(exported, np.concatenate([oracle.action(path) for path in paths[::2]]))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
