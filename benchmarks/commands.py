@@ -8,10 +8,13 @@ from pathlib import Path
 
 from benchmarks.timing import ROBOMIND, print_table, run, size, warm
 from robomind_assets import settings, sources
+from robomind_assets.training.lerobot.trainer import default_arguments
 
 OPEN = "import sys, robomind_assets as rm; data = rm.open(sys.argv[1]); data.episodes(), data.statistics()"
 BATCH = f"{OPEN}; next(iter(data.windows().loader(16, shuffle=True)))"
 BUILD = "import sys, robomind_assets as rm; rm.build(*sys.argv[1:])"
+SMALL = ("--image-size", "224x224")
+TRIAL = ("--steps=3", "--batch_size=2", "--num_workers=1", "--policy.pretrained_backbone_weights=null")
 
 
 def timings(data: Path, scratch: Path) -> Iterator[tuple[str, str]]:
@@ -40,11 +43,19 @@ def timings(data: Path, scratch: Path) -> Iterator[tuple[str, str]]:
         "`robomind verify`": (*ROBOMIND, "verify"),
         "`robomind gc`": (*ROBOMIND, "gc"),
         "`robomind report`": (*ROBOMIND, "report"),
+        "`robomind export`": (*ROBOMIND, "export", *SMALL, "--to", scratch / "export"),
+        "`robomind train`": (*ROBOMIND, "train", *SMALL, "--", *TRIAL, f"--output_dir={scratch}/ours"),
+        "`lerobot-train` on that export": (
+            *(sys.executable, "-m", "lerobot.scripts.lerobot_train", *default_arguments(TRIAL), *TRIAL),
+            *("--dataset.repo_id=local/export", f"--dataset.root={scratch}/export", f"--output_dir={scratch}/theirs"),
+        ),
     }
+    environment = {"ROBOMIND_DATA": data, "ROBOMIND_WAREHOUSE": warehouse, "ROBOMIND_CACHE": scratch / "cache"}
+    environment |= {"HF_HUB_OFFLINE": 1, "HF_HOME": scratch / "hub"}
     yield "MB of sources", f"{size(data) / 1e6:,.0f}"
     for label, command in commands.items():
         warm(data if "build" in label or "materialize" in label else scratch / "warehouse")
-        cost = run(*command, ROBOMIND_DATA=data, ROBOMIND_WAREHOUSE=warehouse, ROBOMIND_CACHE=scratch / "cache")
+        cost = run(*command, **environment)
         yield label, f"{cost.seconds:.2g} s" if cost.seconds < 1 else f"{cost.seconds:.1f} s"
 
 

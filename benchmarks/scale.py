@@ -15,12 +15,14 @@ import re
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import print_table
 from robomind_assets import sources
+from robomind_assets.lake import cache
 from robomind_assets.stages import frames, maintenance, verification
 from robomind_assets.stages.engines.local import LocalEngine
 from tests.factories import Project
@@ -53,6 +55,11 @@ def measure(step: Callable[[], object], prepare: Callable[[], object] | None = N
     return results.recv()
 
 
+def usual(measured: Callable[[], tuple[float, float]]) -> tuple[float, float]:
+    """The median of three."""
+    return sorted(measured() for _ in range(3))[1]
+
+
 def link(project: Project, corpus: Path, files: Iterable[Path]) -> None:
     for file in files:
         target = project.data / file.relative_to(corpus)
@@ -70,17 +77,28 @@ def later_steps(project: Project, corpus: Path, one_more: Path, verify: bool) ->
     def first_sample() -> object:
         return project.open().windows(offsets={"action": range(4)})[0]
 
+    def first_open() -> tuple[float, float]:
+        shutil.rmtree(cache.root(), ignore_errors=True)
+        return measure(first_sample, load_torch)
+
+    def gc(orphan: bool) -> tuple[float, float]:
+        # On linked files, so that every round collects the garbage of the whole history.
+        copy = shutil.copytree(project.warehouse, project.root / "copy", copy_function=os.link)
+        if orphan:  # No release holds it, so every one is searched.
+            (copy / f"{project.dataset}.db/frames/bucket-0/data-{uuid.uuid4()}-0.blob").touch()
+        cost = measure(partial(maintenance.collect_garbage, project.settings(warehouse=copy), project.dataset))
+        shutil.rmtree(copy)
+        return cost
+
     load_torch = partial(importlib.import_module, "robomind_assets.training.windows")
     costs = {
-        "unchanged re-run": measure(project.build),
+        "unchanged re-run": usual(partial(measure, project.build)),
         "one added episode": measure(partial(build_each, project, corpus, [one_more])),
-        "first open, to a sample": measure(first_sample, load_torch),
-        "repeated open": measure(first_sample, load_torch),
+        "first open, to a sample": usual(first_open),
+        "repeated open": usual(partial(measure, first_sample, load_torch)),
+        "gc": usual(partial(gc, False)),
+        "gc after a killed build": usual(partial(gc, True)),
     }
-    # On linked files, so that a later round collects the garbage of its whole history too.
-    copy = shutil.copytree(project.warehouse, project.root / "copy", copy_function=os.link)
-    costs["gc"] = measure(partial(maintenance.collect_garbage, project.settings(warehouse=copy), project.dataset))
-    shutil.rmtree(copy)
     if verify:
         costs["verify"] = measure(partial(verification.verify, project.settings(), project.dataset))
     return costs
