@@ -1,9 +1,11 @@
 """`rm.build` and `robomind build`: the assets up to `release`, for each dataset in turn."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from robomind_assets import settings as configuration
@@ -39,6 +41,9 @@ def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
     """A dataset that is named may be one whose sources are all gone."""
     if named and set(named) <= set(places.dataset_names(settings.warehouse)):
         return list(dict.fromkeys(named))
+    for name in named:
+        if "/" in name or (not settings.data and name not in settings.datasets and Path(name).is_dir()):
+            raise RobomindError(f"{name} is a folder, not a dataset's name. Write --data {shlex.quote(name)}")
     return sources.dataset_names(settings, named)
 
 

@@ -18,6 +18,10 @@ class BadEpisode(RobomindError):
     """One episode cannot be used. It is rejected, and the others go on."""
 
 
+class UnknownLayout(BadEpisode):
+    """The file may be sound, and settings could say how to read it."""
+
+
 class UnreadableEpisode(BadEpisode):
     """The episode could not be read this time. It is tried again at every build, changed or not."""
 
@@ -28,10 +32,10 @@ def first_problem(error: "ValidationError") -> str:
     return f"{'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}"
 
 
-def unknown(kind: str, name: object, known: Iterable[object]) -> RobomindError:
+def unknown(kind: str, name: object, known: Iterable[object], remedy: str = "") -> RobomindError:
     """The error for a name that does not exist: it offers the nearest one and lists the real ones."""
     names = [str(each) for each in known]
     nearest = difflib.get_close_matches(str(name), names, n=1)
     suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listed = ", ".join(names[:MOST_NAMES_LISTED]) + (", ..." if len(names) > MOST_NAMES_LISTED else "")
-    return RobomindError(f"Unknown {kind} {name!r}.{suggestion} Available: {listed or 'none'}.")
+    return RobomindError(f"Unknown {kind} {name!r}.{suggestion} Available: {listed or 'none'}. {remedy}".rstrip())

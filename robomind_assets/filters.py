@@ -30,10 +30,25 @@ def matching(episodes: pa.Table, where: Where) -> Array:
 
     numbered = episodes.append_column("_position", pa.array(np.arange(len(episodes))))
     try:
-        kept = pl.DataFrame(numbered).filter(pl.sql_expr(where)) if isinstance(where, str) else numbered.filter(where)
+        if isinstance(where, str):
+            condition = pl.sql_expr(where)
+            for column in set(condition.meta.root_names()).difference(episodes.column_names):
+                raise unknown(
+                    "episode column", column, episodes.column_names, "If it is text, put it in single quotes."
+                )
+            kept = pl.DataFrame(numbered).filter(condition)
+        else:
+            kept = numbered.filter(where)
     except (pl.exceptions.PolarsError, pa.ArrowException) as error:
         raise RobomindError(
-            f"The filter {str(where)!r} fails: {str(error).splitlines()[0]}. Put text in single quotes. "
-            f"The columns are {', '.join(episodes.column_names)}."
+            f"The filter {str(where)!r} fails: {str(error).splitlines()[0]}. Write a condition such as "
+            f"task = 'pour' AND frame_count > 30, on these columns: {', '.join(episodes.column_names)}."
         ) from None
     return np.isin(np.arange(len(episodes)), kept["_position"].to_numpy())
+
+
+def refuse_unknown_values(episodes: pa.Table, where: Where) -> None:
+    """For a filter that leaves nothing: name the text that no episode has, and the nearest that one does."""
+    for column, wanted in where.items() if isinstance(where, Mapping) else ():
+        if isinstance(wanted, str) and wanted not in (values := episodes[column].drop_null().to_pylist()):
+            raise unknown(column, wanted, dict.fromkeys(map(str, values)))

@@ -15,9 +15,14 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise RobomindError(
-            f"This needs {error.name}, which is not installed. In the project's folder, run: pip install '.[{extra}]'"
-        ) from error
+        raise RobomindError(f"This needs {error.name}, which is not installed. {how_to_install(extra)}") from error
+
+
+def how_to_install(extra: str) -> str:
+    # LeRobotDataset needs a later pyarrow than pypaimon declares, so pip cannot install both in one step.
+    then = " && pip install 'lerobot[dataset,accelerate-dep]>=0.7.1,<0.8'" if extra == "lerobot" else ""
+    python = " with Python 3.12 or later" if then else ""
+    return f"In the project's folder{python}, run: pip install '.[{extra}]'{then}"
 
 
 @contextmanager

@@ -152,7 +152,7 @@ def _join(signals: Mapping[str, Array], names: tuple[str, ...]) -> Array:
             value = values[frame, component]
             raise BadEpisode(
                 f"{name} holds {'NaN' if np.isnan(value) else value} at frame {frame}, component {component}, "
-                "and training needs a finite float32 there. Repair the value or leave the episode out."
+                "and training needs a finite float32 there. Repair the value if you want the episode."
             )
     return np.concatenate(parts, axis=1)
 

@@ -1,11 +1,15 @@
 """The command line, as a user runs it."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import robomind_assets as rm
 from robomind_assets.stages.head_start import head_start
 from tests.factories import AGILEX, Project, robomind
 
@@ -59,7 +63,10 @@ def test_errors_are_one_line(project):
         "Did you mean 'h5_agilex_3rgb'": ["build", "h5_agilex", "--data", "data"],
         "does not exist": ["build", "--data", "nowhere"],
         "cannot be written": ["build", "--data", "data", "--warehouse", "a file"],
-        "holds no dataset": ["status"],
+        "warehouse does not exist": ["status"],
+        "Write --data data": ["build", "data"],
+        "go after a `--`": ["train", "--steps=2"],
+        "--config_path=run/checkpoints/last/": ["train", "--", "--resume=true", "--output_dir=run"],
     }
     for message, arguments in mistakes.items():
         done = robomind(*arguments, cwd=project.root, check=False)
@@ -72,3 +79,39 @@ def test_inspect_tells_what_would_be_stored(project):
     assert "observation.images.camera_front: 32x48 jpeg, colour order rgb" in shown
     assert "master/joint_position_left + master/joint_position_right (left_joint_0," in shown
     assert not project.warehouse.exists()
+
+
+def test_inspect_offers_no_guesses_for_a_bad_file_of_a_known_robot(project):
+    project.add("a", signals={"master/joint_position_left": np.full((12, 7), np.nan)})
+    shown = robomind("inspect", "--data", project.data).stdout
+    assert "holds NaN at frame 0" in shown
+    assert "[datasets." not in shown
+
+
+def test_a_folder_near_the_warehouse_points_to_it(project):
+    project.add("a")
+    project.build()
+    with pytest.raises(rm.RobomindError, match=f"Did you mean {project.warehouse}"):
+        rm.open(project.root, AGILEX)
+    for mistake in (rm.open, lambda folder: project.build(warehouse=folder)):
+        with pytest.raises(rm.RobomindError, match=f"one dataset's folder. The warehouse is {project.warehouse}"):
+            mistake(project.db.folder)
+
+
+def test_a_second_build_says_what_is_new_and_its_hints_run(project):
+    project.add("a")
+    project.add("old").write_bytes(b"")
+    project.build()
+    project.add("a", seed=1), project.add("b"), project.add("new").write_bytes(b"")
+    other = Project(project.root, dataset="h5_other")
+    other.add("a")
+    other.build()
+    (project.root / "warehouse").rename(project.root / "my lake")
+    shown = robomind("build", AGILEX, "--data", "data", "--warehouse", "my lake", cwd=project.root).stdout
+    assert "Since v1: 1 added, 1 replaced, 1 rejected" in shown
+    assert ("/new/" in shown, "/old/" in shown) == (True, False)
+    hint = shlex.split(re.findall(r"rejected: robomind (.*)", shown)[0])
+    assert "/old/" in robomind(*hint, cwd=project.root).stdout
+    both = robomind("status", "--warehouse", "my lake", "--diff", "v1", "v2", cwd=project.root).stdout
+    assert "    replaced  " in both
+    assert "h5_other: " in both

@@ -174,7 +174,7 @@ def test_an_unreadable_manifest_stops_it_before_it_removes_anything(built):
 
 
 def test_older_manifests_are_searched_only_for_files_that_the_newest_snapshot_lacks(project, monkeypatch):
-    monkeypatch.setattr(internals, "MOST_MANIFESTS", 4)
+    monkeypatch.setattr(internals.manifests, "MOST_MANIFESTS", 4)
     for name in "abcde":
         add(project, name)
         project.build()
@@ -195,7 +195,7 @@ def test_older_manifests_are_searched_only_for_files_that_the_newest_snapshot_la
 
 
 def test_a_folder_that_is_no_warehouse_is_refused(built, tmp_path):
-    with pytest.raises(rm.RobomindError, match="holds no dataset"):
+    with pytest.raises(rm.RobomindError, match="does not exist"):
         places.built_datasets(str(tmp_path / "elsewhere"))
     with pytest.raises(rm.RobomindError, match="Unknown dataset"):
         places.built_datasets(str(built[0].warehouse), ["../other"])

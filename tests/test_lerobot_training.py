@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from robomind_assets import RobomindError
-from robomind_assets.training.lerobot.trainer import default_arguments
+from robomind_assets.training.lerobot.trainer import default_arguments, run_lerobot
 from tests import oracle
 from tests.factories import robomind
 from tests.lerobot_checks import curated
@@ -35,6 +35,7 @@ def test_act_trains_with_workers_and_resumes_on_the_same_release(tmp_path):
     arguments = [f"--{name}={value}" for name, value in TINY_ACT.items()]
     done = robomind("train", "--warehouse", project.warehouse, "--", *arguments, "--output_dir", tmp_path / "run")
     assert "dataset.num_frames=17 " in done.stderr
+    assert done.stderr.count("\n") < 50
     model = tmp_path / "run/checkpoints/last/pretrained_model"
     assert load_file(model / "model.safetensors")["model.action_head.bias"].shape == (14,)
     normaliser = load_file(next(model.glob("policy_preprocessor*normalizer*.safetensors")))
@@ -53,6 +54,22 @@ def test_act_trains_with_workers_and_resumes_on_the_same_release(tmp_path):
     assert "dataset.num_frames=17 " in done.stderr
     assert model.resolve().parent.name == "000003"
     assert json.loads((model / "robomind_release.json").read_text()) == origin
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("--step=2", "unrecognized arguments: --step=2. Did you mean --steps?"),
+        ("--policy.chunk_size=8", "n_action_steps"),
+        ("--output_dir=.", "already exists"),
+    ],
+)
+def test_a_mistake_in_lerobots_arguments_is_one_message(mistake, message):
+    pytest.importorskip("accelerate")
+    pytest.importorskip("datasets")
+    with pytest.raises(RobomindError, match=message):
+        run_lerobot(["--dataset.repo_id=some/data", *default_arguments([]), mistake])
 
 
 def test_nothing_is_uploaded_unless_asked():

@@ -94,15 +94,15 @@ class Lifecycle(RuleBasedStateMachine):
 
 def test_the_warehouse_agrees_with_the_model(monkeypatch):
     # Manifests merge every few commits instead of every 16, so that a short history crosses many merges.
-    monkeypatch.setattr(internals, "MOST_MANIFESTS", 4 if STEPS < 30 else internals.MOST_MANIFESTS)
-    merged, read_all = [], internals._MergingManifests.read_all
+    monkeypatch.setattr(internals.manifests, "MOST_MANIFESTS", 4 if STEPS < 30 else internals.manifests.MOST_MANIFESTS)
+    merged, read_all = [], internals.manifests._MergingManifests.read_all
 
     def counting(manager, snapshot):
         manifests = read_all(manager, snapshot)
-        if len(manifests) < len(internals.ManifestListManager.read_all(manager, snapshot)):
+        if len(manifests) < len(internals.manifests.ManifestListManager.read_all(manager, snapshot)):
             merged.append(manager.table.identifier.get_table_name())
         return manifests
 
-    monkeypatch.setattr(internals._MergingManifests, "read_all", counting)
+    monkeypatch.setattr(internals.manifests._MergingManifests, "read_all", counting)
     run_state_machine_as_test(Lifecycle, settings=settings(max_examples=4, stateful_step_count=STEPS))
     assert {"frames", "frame_ledger"} <= set(merged)

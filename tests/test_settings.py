@@ -28,7 +28,8 @@ def test_arguments_beat_the_environment_which_beats_the_file(tmp_path, monkeypat
         ('[datasets.a]\nrenditions = ["224"]', 'renditions.0: write a size as "HEIGHTxWIDTH"'),
         ("[datasets.a]\nvalidation_fraction = 10", "validation_fraction: Input should be less than 1"),
         ("[datasets.a.curation.trim]\nkey = [9, 3]", "the smaller number first"),
-        ("data = raw", r"cannot be read as UTF-8 TOML: .*line 1"),
+        ("[datasets.a]\nrenditions = 224", r"renditions: Input should be a list in \[brackets\]"),
+        ("data = raw", r"is not valid TOML: .*line 1"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_key(tmp_path, text, message):

@@ -5,7 +5,7 @@ Commands import what they need inside their functions, so that `--help` loads no
 
 import dataclasses
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
@@ -27,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Datasets: TypeAlias = Annotated[list[str] | None, typer.Argument(metavar="[DATASET]...", help="Default: all of them.")]
+Datasets: TypeAlias = Annotated[list[str] | None, typer.Argument(metavar="DATASET", help="Default: all of them.")]
 Dataset: TypeAlias = Annotated[str | None, typer.Argument(help="May be left out if the warehouse holds only one.")]
 Data: TypeAlias = Annotated[str | None, typer.Option(metavar="DIR", help="The source files. Default: ROBOMIND_DATA.")]
 Warehouse: TypeAlias = Annotated[
@@ -90,6 +90,10 @@ def for_each_dataset(
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def counts(numbers: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in numbers.items() if number) or "none"
 
 
 def _plain(value: Any) -> object:

@@ -1,7 +1,10 @@
 """`robomind build`."""
 
+import shlex
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +18,7 @@ from robomind_assets.cli.app import (
     Workers,
     app,
     count,
+    counts,
     for_each_dataset,
     load_settings,
     start_workers,
@@ -66,26 +70,38 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
         from robomind_assets.cli.progress import Bars
 
     names = datasets_to_build(settings, datasets)
-    for_each_dataset(names, lambda name: build_dataset(settings, name, Bars(name), quick_imports), _summary, json)
+    summary = partial(_summary, settings.warehouse)
+    for_each_dataset(names, lambda name: build_dataset(settings, name, Bars(name), quick_imports), summary, json)
 
 
-def _summary(built: "Built") -> str:
+def _summary(warehouse: str, built: "Built") -> str:
+    from robomind_assets.lake import differences
+
     if built.release is None:
         return f"{built.dataset}: no frames yet, nothing to do"
     outcome = f"published {built.release}" if built.new else f"nothing new, {built.release} is current"
     lines = [f"{built.dataset}: {outcome} ({count(built.episodes, 'episode')}, {count(built.frames, 'frame')})"]
+    newly_rejected = list(built.rejected) if built.new else []
+    if built.new and (since := differences.since_previous(warehouse, built.dataset, built.release)):
+        previous, difference = since
+        newly_rejected = difference.rejected
+        lines.append(f"  Since {previous}: {counts({way: len(keys) for way, keys in vars(difference).items()})}")
+    which = f"{built.dataset}{_warehouse_option(warehouse)}"
     facts = {
         "linked" if built.link else "copied": built.stored,
         "removed": built.removed,
-        "kept though the source is gone (--prune removes them)": built.missing,
-        "with findings (see `robomind report`)": built.with_findings,
+        "with a source that is gone (--prune removes them)": built.missing,
+        f"with findings: robomind report {which}": built.with_findings,
         "excluded by curation rules": built.excluded,
-        "rejected:": len(built.rejected),
+        f"rejected: robomind status {which} --rejected": len(built.rejected),
     }
     lines += [f"  {count(number, 'episode')} {fact}" for fact, number in facts.items() if number]
-    for key, reason in list(built.rejected.items())[:MOST_REJECTIONS_SHOWN]:
-        lines += [f"    {key}", f"      {reason}"]
-    if len(built.rejected) > MOST_REJECTIONS_SHOWN:
-        lines.append("    ... `robomind status --rejected` lists them all.")
-    lines += [f"  This curation rule matches nothing: {rule}" for rule in built.unmatched_rules]
+    for key in newly_rejected[:MOST_REJECTIONS_SHOWN]:
+        lines += [f"    {key}", f"      {built.rejected[key]}"]
+    lines += [f"  This curation rule matches no accepted episode: {rule}" for rule in built.unmatched_rules]
     return "\n".join(lines)
+
+
+def _warehouse_option(warehouse: str) -> str:
+    shown = warehouse.removeprefix(f"{Path.cwd()}/")
+    return "" if shown == "warehouse" else f" --warehouse {shlex.quote(shown)}"

@@ -1,6 +1,8 @@
 """`robomind demo`."""
 
 import shlex
+import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,8 +34,9 @@ def demo(
 
     reported = materialize_reader(settings, demo.DATASET, "dataset_report", Bars(demo.DATASET))
     where = f"--warehouse {shlex.quote(warehouse)}"
+    activate = "" if shutil.which("robomind") else f"\n  source {shlex.quote(f'{sys.prefix}/bin/activate')}"
     say(f"""
-Try next:
+Try next:{activate}
   robomind status {where}
   robomind ui --data {shlex.quote(str(data))} {where}
   robomind build --data YOUR_FOLDER

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robomind_assets.cli.app import Config, Json, Warehouse, app, count, load_settings, say, say_json
+from robomind_assets.cli.app import Config, Data, Json, Warehouse, app, count, load_settings, say, say_json
+from robomind_assets.errors import RobomindError
 
 if TYPE_CHECKING:
     from robomind_assets.sources.inspection import Inspection, Sample
@@ -13,16 +14,19 @@ if TYPE_CHECKING:
 
 @app.command()
 def inspect(
-    path: Annotated[str, typer.Argument(help="A file, a dataset's folder or a whole data root.")],
+    path: Annotated[str | None, typer.Argument(help="A file, a dataset's folder or a whole data root.")] = None,
+    data: Data = None,
     warehouse: Warehouse = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
     """Show what a build would detect and store, or help describe an unknown layout."""
-    from robomind_assets import storage
     from robomind_assets.sources.inspection import inspect as inspect_path
 
-    found = inspect_path(storage.absolute(path), load_settings(config, data=path, warehouse=warehouse))
+    settings = load_settings(config, data=path or data, warehouse=warehouse)
+    if settings.data is None:
+        raise RobomindError("Name a file or a folder: robomind inspect PATH")
+    found = inspect_path(settings.data, settings)
     if json:
         say_json(found)
     else:
@@ -41,7 +45,7 @@ def _lines(found: "Inspection") -> Iterator[str]:
 def _sample(sample: "Sample") -> Iterator[str]:
     layout, labels, recipe = sample.layout, sample.labels, sample.layout.recipe
     yield f"Robot        {layout.robot}, {sample.fps:g} Hz"
-    yield f"Episode      {sample.episode_key}, {count(sample.frame_count, 'frame')}"
+    yield f"Episode      {sample.episode_key}, {count(sample.frame_count, 'frame')} (a sample: only a build reads all)"
     yield f"Labels       task {labels.task}, split {labels.split or 'not given'}, {count(len(labels.steps), 'step')}"
     yield f"Instruction  {sample.instruction or 'none'}"
     yield f"State        {' + '.join(recipe.state)} ({', '.join(recipe.state_names)})"

@@ -19,7 +19,7 @@ from robomind_assets.cli.app import (
     say_json,
     start_workers,
 )
-from robomind_assets.errors import RobomindError
+from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.imports import quick_imports, require
 
 Cameras: TypeAlias = Annotated[
@@ -38,6 +38,12 @@ class _PassingOn(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta["passed_on"] = args[cut + 1 :]
+        own = [name for each in self.get_params(ctx) for name in each.opts]
+        for name in (each.partition("=")[0] for each in args[:cut] if each.startswith("--")):
+            if name not in own:
+                raise unknown(
+                    "option", name, own[1:], f"LeRobot's options go after a `--`: robomind train -- {name}=..."
+                )
         return super().parse_args(ctx, args[:cut])
 
 
@@ -59,6 +65,8 @@ def train(
     from robomind_assets.training.lerobot.view import View
 
     settings, arguments = load_settings(config, warehouse=warehouse), context.meta["passed_on"]
+    if {"--help", "-h"} & set(arguments):
+        trainer.run_lerobot(arguments)
     if origin := trainer.resumed_origin(arguments):
         other = dataset not in (None, origin["dataset"]) or release not in (None, origin["release"])
         if other or cameras or depth or signals or image_size:

@@ -1,11 +1,11 @@
 """`robomind status`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, count, load_settings, say, say_json
+from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, count, counts, load_settings, say, say_json
 
 if TYPE_CHECKING:
     from robomind_assets.lake.status import Status
@@ -33,11 +33,14 @@ def status(
     from robomind_assets.lake.status import status as status_of
 
     location = load_settings(config, warehouse=warehouse).warehouse
-    found = [status_of(location, name, diff) for name in places.built_datasets(location, datasets or ())]
+    names = places.built_datasets(location, datasets or ())
+    # Each dataset numbers its own releases, so some may not have those that are named.
+    able = [name for name in names if diff and set(diff) <= set(places.release_names(location, name))] or names
+    found = [status_of(location, name, diff if name in able else None) for name in names]
     if json:
         say_json(found)
     else:
-        say("\n\n".join("\n".join(_lines(each, diff is not None, rejected)) for each in found))
+        say("\n\n".join("\n".join(_lines(each, each.compared == diff, rejected)) for each in found))
     if fail_on_findings and any(each.findings for each in found):
         raise typer.Exit(FINDINGS_EXIT_CODE)
 
@@ -56,16 +59,12 @@ def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iter
         when = each.created_at[:16].replace("T", " ")
         yield f"  {each.name}  {when} UTC  {count(each.episodes, 'episode')}, {count(each.frames, 'frame')}"
     left_out = {"failed": found.failed, "excluded": found.excluded, "without a usual camera": found.lacking_cameras}
-    yield f"  Episodes to train on: {_counts(found.splits)}"
-    yield f"  Left out: {_counts(left_out | {'rejected': len(found.rejected)})}"
-    yield f"  Episodes with findings: {_counts(found.findings)}"
+    yield f"  Episodes to train on: {counts(found.splits)}"
+    yield f"  Left out: {counts(left_out | {'rejected': len(found.rejected)})}"
+    yield f"  Episodes with findings: {counts(found.findings)}"
     for key, reason in found.rejected.items() if list_rejected else ():
         yield from (f"  Rejected {key}", f"    {reason}")
     if found.compared and found.difference:
         changes = vars(found.difference)
-        yield f"  From {' to '.join(found.compared)}: {_counts({kind: len(keys) for kind, keys in changes.items()})}"
+        yield f"  From {' to '.join(found.compared)}: {counts({kind: len(keys) for kind, keys in changes.items()})}"
         yield from (f"    {kind}  {key}" for kind, keys in changes.items() for key in keys if list_differences)
-
-
-def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{number:,} {name}" for name, number in counts.items() if number) or "none"

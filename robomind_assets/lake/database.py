@@ -13,9 +13,9 @@ from pypaimon.common.options import Options
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import FORMAT_VERSION, internals, lease, places
-from robomind_assets.lake.durability import DurableFileIO
 from robomind_assets.lake.internals import CommitMessage, Snapshot, Table
-from robomind_assets.lake.object_store import LAZY_CLIENT, NO_RETRIES, S3FileIO
+from robomind_assets.lake.internals.local_files import DurableFileIO
+from robomind_assets.lake.internals.s3_files import LAZY_CLIENT, NO_RETRIES, S3FileIO
 from robomind_assets.lake.schemas import schema_of
 from robomind_assets.records import Record
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from robomind_assets.lake import places
 from robomind_assets.lake.release import Release
 from robomind_assets.records import ReleasedEpisode
 
@@ -50,6 +51,14 @@ def between(old: Release, new: Release) -> Difference:
         rechecked=changed("findings"),
         rejected=[key for key in new.rejected["episode_key"].to_pylist() if key not in refused],
     )
+
+
+def since_previous(warehouse: str, dataset: str, name: str) -> tuple[str, Difference] | None:
+    """The release before this one, if there is one, and what has changed since."""
+    names = places.release_names(warehouse, dataset)
+    if not (earlier := names[: names.index(name)]):
+        return None
+    return earlier[-1], between(Release(warehouse, dataset, earlier[-1]), Release(warehouse, dataset, name))
 
 
 def _cut(row: ReleasedEpisode) -> tuple[int, int]:

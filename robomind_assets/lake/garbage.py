@@ -15,11 +15,12 @@ from pyarrow.fs import FileSelector
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError, unknown
-from robomind_assets.lake import durability, internals, ledger, places, publishing
+from robomind_assets.lake import internals, ledger, places, publishing
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History, our_tables
 from robomind_assets.lake.internals import Snapshot
 from robomind_assets.records import LedgerRow, ReleaseRow
+from robomind_assets.storage import disk
 
 UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # By path within a table. A file with any other name was put there by someone else.
@@ -148,7 +149,7 @@ def _remove(tables: list[History], litter: dict[str, list[Litter]]) -> None:
     names = [*litter["tags"], *litter["snapshots"]]
     delete(names)
     for folder in {each.path.rpartition("/")[0] for each in names if not storage.is_remote(each.path)}:
-        durability.sync(Path(folder))
+        disk.sync(Path(folder))
     rest = [*litter["data"], *litter["manifests"], *litter["temporary"]]
     with ThreadPoolExecutor(REQUESTS) as threads:
         list(threads.map(delete, (rest[start::REQUESTS] for start in range(REQUESTS))))

@@ -25,11 +25,29 @@ def dataset_names(warehouse: str) -> list[str]:
 def built_datasets(warehouse: str, named: Sequence[str] = ()) -> list[str]:
     """The named datasets, or else all. It is an error if one is not there, or none is."""
     if not (known := dataset_names(warehouse)):
-        raise RobomindError(f"{warehouse} holds no dataset. Check the path, or run `robomind build`.")
+        raise _no_warehouse(warehouse)
     for name in named:
         if name not in known:
             raise unknown("dataset", name, known)
     return list(dict.fromkeys(named)) or known
+
+
+def refuse_dataset_folder(warehouse: str) -> None:
+    """A build would put a second copy of a dataset among its tables."""
+    if (
+        warehouse.endswith(DATABASE_SUFFIX)
+        and storage.exists(f"{warehouse}/raw_files")
+        and not dataset_names(warehouse)
+    ):
+        raise RobomindError(f"{warehouse} is one dataset's folder. The warehouse is {warehouse.rpartition('/')[0]}.")
+
+
+def _no_warehouse(warehouse: str) -> RobomindError:
+    refuse_dataset_folder(warehouse)
+    if dataset_names(inside := f"{warehouse}/warehouse"):
+        return RobomindError(f"{warehouse} holds no dataset. Did you mean {inside}?")
+    problem = "holds no dataset" if storage.exists(warehouse) else "does not exist"
+    return RobomindError(f"The warehouse {warehouse} {problem}. Name another, or run `robomind build` to make it.")
 
 
 def only_dataset(warehouse: str) -> str:

@@ -37,7 +37,7 @@ class Release:
             places.built_datasets(warehouse, [dataset])
             raise RobomindError(f"{warehouse} holds no release of {dataset} yet. Run `robomind build`.")
         if name is not None and name not in names:
-            raise unknown("release", name, names)
+            raise unknown("release", name, names, f"These are the releases of {dataset}.")
         self.warehouse, self.dataset, self.name = warehouse, dataset, name or names[-1]
         # The tag names manifests that are unique to it, so a rebuilt warehouse never meets a stale cache.
         self._key = digest(FORMAT_VERSION, storage.read_bytes(places.release_tag(warehouse, dataset, self.name)))

@@ -11,12 +11,12 @@ import pyarrow as pa
 from robomind_assets import storage
 from robomind_assets.errors import BadEpisode
 from robomind_assets.lake import columns, internals
-from robomind_assets.lake.durability import start_writeback
 from robomind_assets.lake.frames import Frames
 from robomind_assets.lake.internals import BlobFile, CommitMessage
 from robomind_assets.layout import Array, Camera, Episode, Layout, Payload, PictureStream
 from robomind_assets.media import payloads
 from robomind_assets.media.clips import NO_PICTURE
+from robomind_assets.storage.disk import start_writeback
 
 
 class GroupWriter:

@@ -18,7 +18,7 @@ from pydantic import (
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
-from robomind_assets.settings.base import Section, Strings
+from robomind_assets.settings.base import ONE_OR_MORE, Section, Strings
 from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.settings.curation import Curation
 from robomind_assets.settings.quality import Quality
@@ -56,7 +56,7 @@ class DatasetSettings(Robot):
     link: bool | None = None
     vector_format: Literal["parquet", "vortex"] | None = None
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
-    renditions: tuple[Size, ...] = ()
+    renditions: Annotated[tuple[Size, ...], ONE_OR_MORE] = ()
     rendition_quality: Annotated[int, Field(ge=1, le=100)] = 90
     quality: Quality = Quality()
     curation: Curation = Curation()
@@ -123,8 +123,10 @@ def _beside(folder: Path, location: str) -> str:
 def _read(file: Path) -> Settings:
     try:
         return _validate(tomllib.loads(file.read_text(encoding="utf-8-sig")), str(file))
-    except (OSError, ValueError) as error:
-        raise RobomindError(f"{file} cannot be read as UTF-8 TOML: {error}. Correct the file or its path.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise RobomindError(f"{file} is not valid TOML: {error}. Quote text, and write true in lower case.") from error
+    except (OSError, UnicodeError) as error:
+        raise RobomindError(f"{file} cannot be read: {error}. Check its path, and save it as UTF-8.") from error
 
 
 def _validate(table: dict[str, Any], origin: str) -> Settings:
@@ -135,4 +137,4 @@ def _validate(table: dict[str, Any], origin: str) -> Settings:
             f"{'.'.join(map(str, each['loc'])) or 'top level'}: {each['msg'].removeprefix('Value error, ')}"
             for each in error.errors()
         )
-        raise RobomindError(f"{origin}: {'; '.join(problems)}") from None
+        raise RobomindError(f"{origin}: {'; '.join(problems).replace('valid tuple', 'list in [brackets]')}") from None

@@ -6,9 +6,8 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-Strings: TypeAlias = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
-]
+ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+Strings: TypeAlias = Annotated[tuple[str, ...], ONE_OR_MORE]
 
 
 def one_of(kind: str, name: str, known: Collection[str]) -> str:

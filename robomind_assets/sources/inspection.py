@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from robomind_assets import sources, storage
-from robomind_assets.errors import BadEpisode, RobomindError
+from robomind_assets.errors import BadEpisode, RobomindError, UnknownLayout
 from robomind_assets.layout import Layout
 from robomind_assets.records import RawFile
 from robomind_assets.settings import Settings
@@ -68,12 +68,14 @@ def _nested(first: str, second: str) -> bool:
 
 def _inspect(name: str, files: list[RawFile], everything: Settings) -> Inspection:
     settings, size, problem = everything.dataset(name), sum(raw.size_bytes for raw in files), None
+    all_unknown = True
     for raw in files[:MOST_EPISODES_TRIED]:
         source = sources.source(raw.format)
         try:
             found = source.interpret(source.describe(raw, settings), settings)
         except BadEpisode as error:
             problem = problem or f"{raw.path}: {error}"
+            all_unknown &= isinstance(error, UnknownLayout)
             continue
         labels = source.labeller(settings)(raw)
         instruction = found.instruction or labels.instruction
@@ -82,9 +84,8 @@ def _inspect(name: str, files: list[RawFile], everything: Settings) -> Inspectio
     if not files or files[0].format != "hdf5":
         return Inspection(name, len(files), size, None, problem or "It has no frames.")
     try:
-        tree, starter = tree_and_settings(
-            files[0].path, name, files[0].path.rpartition("/")[0], settings.storage_options
-        )
+        tree, starter = tree_and_settings(files[0].path, name, None, settings.storage_options)
     except BadEpisode:
         return Inspection(name, len(files), size, None, problem)
-    return Inspection(name, len(files), size, None, problem, tree, starter)
+    # Guesses must not take the place of a robot that is known.
+    return Inspection(name, len(files), size, None, problem, tree, starter if all_unknown else None)

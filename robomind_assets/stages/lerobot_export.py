@@ -15,13 +15,13 @@ from filelock import FileLock, Timeout
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
-from robomind_assets.lake.durability import sync
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import digest
 from robomind_assets.media.video_encoding import Encoding
 from robomind_assets.stages import engines
 from robomind_assets.stages.lerobot_export_files import Export, File, write_file
 from robomind_assets.stages.run import Run
+from robomind_assets.storage.disk import sync
 from robomind_assets.training.lerobot.meta import Feature, Meta, is_depth, is_picture, write_json
 from robomind_assets.training.lerobot.statistics import train_statistics
 from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
@@ -139,9 +139,13 @@ def _holds(folder: Path, version: str | None = None) -> bool:
 @contextmanager
 def _sole_writer(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
+    path = folder.with_name(f".{folder.name}.robomind-lock")
     try:
-        with FileLock(folder.with_name(f".{folder.name}.robomind-lock"), blocking=False):
-            yield
+        with FileLock(path, blocking=False):
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
     except Timeout:
         raise RobomindError(f"Another export is writing {folder}. Wait for it, or export to another folder.") from None
 

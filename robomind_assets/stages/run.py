@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from robomind_assets.errors import RobomindError
-from robomind_assets.lake import ledger, recovery
+from robomind_assets.lake import ledger, places, recovery
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.frames import Group
 from robomind_assets.lake.lock import writer_lock
@@ -134,6 +134,7 @@ def open_run(settings: Settings, dataset: str, progress: Progress | None = None,
         raise RobomindError(f"{dataset!r} cannot name a dataset. Use letters, digits, _ and -.")
     progress = progress or Progress()
     with warehouse_errors(settings.warehouse):
+        places.refuse_dataset_folder(settings.warehouse)
         db = Database(settings.warehouse, dataset)
         run = Run(settings, db, _engine(settings, db, progress), progress)
         with run.writing() if lock else nullcontext(run) as opened, closing(run.engine):

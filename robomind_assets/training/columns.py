@@ -14,6 +14,15 @@ ALWAYS = ("episode_index", "frame_index", "task")
 ON_REQUEST = ("timestamp", "subtask", "episode_key")
 
 
+def in_split(release: Release, split: str | None) -> Array:
+    """Whether each episode is in this split; None stands for any."""
+    splits = release.episodes["split"].to_numpy()
+    if split is not None and split not in splits:
+        remedy = "To hold episodes out, set `validation_fraction` in robomind.toml." if split == "val" else ""
+        raise unknown("split", split, sorted(set(splits)), remedy)
+    return np.ones(len(splits), bool) if split is None else np.asarray(splits == split)
+
+
 class Columns:
     """Shapes and sizes are the commonest over the whole release, so that train and val agree."""
 

@@ -1,5 +1,6 @@
 """`rm.open`: one release of one dataset."""
 
+import inspect
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,6 +85,9 @@ class Dataset:
         require("torch", "torch")
         from robomind_assets.training.windows import Windows
 
+        known = list(inspect.signature(Windows).parameters)[1:]
+        for name in options.keys() - known:
+            raise unknown("option", name, known, "Batching, shuffling and workers are options of `.loader()`.")
         return Windows(self, split, **options)
 
     def lerobot(self, split: str | None = "train", **options: Any) -> "LeRobotFrames":

@@ -17,6 +17,7 @@ from robomind_assets.layout import Array
 from robomind_assets.settings import as_size
 from robomind_assets.training.anchors import Anchors, Tail
 from robomind_assets.training.assembler import Assembler
+from robomind_assets.training.columns import in_split
 from robomind_assets.training.dataset import Dataset
 from robomind_assets.training.loader import Samples
 from robomind_assets.training.release_store import ReleaseStore
@@ -63,6 +64,8 @@ class Windows(Samples):
         dtype = _one_of("image_dtype", str(image_dtype).removeprefix("torch."), ("uint8", "float32"))
         mask_missing = _one_of("missing", missing, ("error", "mask")) == "mask"
         self._store = ReleaseStore(data.source, data.storage_options, as_size(image_size), encoded, mask_missing)
+        if not isinstance(offsets, Mapping | None):
+            raise RobomindError('Give the offsets by column, as in offsets={"action": range(32)}.')
         offered = self._store.columns
         chosen = offered.choose(columns, cameras, depth)
         # A column that has offsets is wanted, whether or not it was listed. A pattern only reaches those that were.
@@ -97,6 +100,10 @@ class Windows(Samples):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_anchors"}
+
+    def __repr__(self) -> str:
+        release = self._store.release
+        return f"<{len(self):,} windows of {release.dataset} {release.name}: {', '.join(self._assembler.columns)}>"
 
     def __len__(self) -> int:
         return self._length
@@ -180,11 +187,8 @@ class Windows(Samples):
 
 def _wanted(data: Dataset, split: str | None, where: filters.Where | None, failed: bool, excluded: bool) -> Array:
     episodes = data.episodes()
-    splits = episodes["split"].to_numpy()
-    if split is not None and split not in splits:
-        raise unknown("split", split, sorted(set(splits)))
     conditions = {
-        f"in split {split!r}": split is None or splits == split,
+        f"in split {split!r}": in_split(data.source, split),
         "successful (see include_failed)": failed or episodes["success"].to_numpy(),
         "not excluded (see include_excluded)": excluded or episodes["excluded"].is_null().to_numpy(),
         f"a match for where={where!r}": where is None or filters.matching(episodes, where),
@@ -193,7 +197,8 @@ def _wanted(data: Dataset, split: str | None, where: filters.Where | None, faile
     for condition, met in conditions.items():
         mask &= met
         if not mask.any():
-            raise RobomindError(f"No episode of {data.name} {data.release} that is asked for is {condition}.")
+            filters.refuse_unknown_values(episodes, where)
+            raise RobomindError(f"{data.name} {data.release} has no episode left: none of the chosen is {condition}.")
     return mask
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from robomind_assets.lake import differences, places
+from robomind_assets.lake import differences
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import digest
 from robomind_assets.records import ReleasedEpisode
@@ -60,11 +60,9 @@ def write_page(release: Release, ranked: Sequence[ReleasedEpisode], recordings: 
 
 def _changes(release: Release) -> tuple[str | None, dict[str, list[str]]]:
     """The release before this one, and the keys of the episodes that differ from it in each way."""
-    names = places.release_names(release.warehouse, release.dataset)
-    if not (earlier := names[: names.index(release.name)]):
+    if not (since := differences.since_previous(release.warehouse, release.dataset, release.name)):
         return None, {}
-    difference = differences.between(Release(release.warehouse, release.dataset, earlier[-1]), release)
-    return earlier[-1], {way: keys for way, keys in vars(difference).items() if keys}
+    return since[0], {way: keys for way, keys in vars(since[1]).items() if keys}
 
 
 def _row(episode: ReleasedEpisode, recording: str, note: str) -> dict[str, Any]:

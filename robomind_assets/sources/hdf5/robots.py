@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from robomind_assets.errors import BadEpisode, RobomindError, unknown
+from robomind_assets.errors import BadEpisode, RobomindError, UnknownLayout, unknown
 from robomind_assets.layout import Recipe, Signal
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE, Robot
@@ -47,10 +47,11 @@ def identify(signals: Mapping[str, Signal], folder: str, settings: DatasetSettin
         return folder
     if settings.state and settings.action:
         return CUSTOM
-    held = f"holds {', '.join(list(signals)[:4])}, ..." if signals else "holds no signals"
-    raise BadEpisode(
-        f"The file {held} and is in no known layout. Download it again or, if it is sound, "
-        "run `robomind inspect` on it for a starter configuration."
+    if not signals:
+        raise BadEpisode("The file holds no signals, as when a recording is aborted. Download it again, or remove it.")
+    raise UnknownLayout(
+        f"The file holds {', '.join(list(signals)[:4])}, ... and is in no known layout. Download it again or, if it is "
+        "sound, run `robomind inspect` on it for a starter configuration."
     )
 
 

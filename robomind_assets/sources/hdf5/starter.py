@@ -13,7 +13,8 @@ STATE_WORDS, ACTION_WORDS = "state|qpos|joint|proprio|pos", "action|command|cmd|
 SMALLEST_PADDED_PICTURE = 256
 
 
-def tree_and_settings(path: str, dataset: str, folder: str, options: storage.Options) -> tuple[list[str], str]:
+def tree_and_settings(path: str, dataset: str, folder: str | None, options: storage.Options) -> tuple[list[str], str]:
+    """A dataset that is found without settings needs no `folder`."""
     with open_file(path, options) as file, reading():
         datasets = file.datasets()
         tree = [f"{name}  {each.shape}  {_type_name(each)}" for name, each in datasets.items()]
@@ -33,7 +34,11 @@ def tree_and_settings(path: str, dataset: str, folder: str, options: storage.Opt
         "fps": (30, "no file says; set the real rate"),
         "colour_order": ("standard", '"rgb" if JPEGs look swapped, "bgr" if raw pixels do'),
     }
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}  # {note}" for key, (value, note) in keys.items())
+    lines = (
+        f"{key} = {json.dumps(value, ensure_ascii=False)}  # {note}"
+        for key, (value, note) in keys.items()
+        if value is not None
+    )
     return tree, "\n".join([f"[datasets.{json.dumps(dataset, ensure_ascii=False)}]", *lines])
 
 

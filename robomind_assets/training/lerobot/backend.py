@@ -14,6 +14,7 @@ from typing import Any
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
+from robomind_assets.imports import how_to_install
 from robomind_assets.lake import cache
 from robomind_assets.layout import digest
 from robomind_assets.training.lerobot.facade import LeRobotFrames
@@ -26,10 +27,7 @@ try:
     from lerobot.datasets.storage import register_dataset_reader
     from lerobot.datasets.utils import resolve_episode_indices
 except ImportError as error:
-    raise RobomindError(
-        f"LeRobotDataset cannot be imported ({error}). On Python 3.12 or later, in the project's folder, run: "
-        "pip install '.[lerobot]' && pip install 'lerobot[dataset,accelerate-dep]>=0.7.1,<0.8'"
-    ) from error
+    raise RobomindError(f"LeRobotDataset cannot be imported ({error}). {how_to_install('lerobot')}") from error
 
 STORAGE_FORMAT = "paimon"
 

@@ -125,9 +125,9 @@ class ReaderStore:
         return decoded
 
     def _decode_described(self, data: bytes, camera: Camera, out: Array) -> None:
-        from robomind_assets.lake import descriptors
+        from robomind_assets.lake import internals
 
-        if (place := descriptors.parse(data)) is None:
+        if (place := internals.parse_place(data)) is None:
             raise ValueError("it is no JPEG, PNG, TIFF or descriptor")
         if (file_io := getattr(self._reader, "file_io", None)) is None:
             raise self._error(f"returned a descriptor in {camera.key}, but has no file_io to open it with")

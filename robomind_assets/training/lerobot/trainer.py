@@ -1,17 +1,24 @@
 """Running LeRobot's own trainer on a release. This holds our only use of LeRobot beyond what it documents."""
 
+import difflib
 import json
+import re
+import shlex
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from unittest.mock import patch
+from urllib.error import URLError
 
 from robomind_assets.errors import RobomindError
+from robomind_assets.imports import require
 from robomind_assets.training.lerobot.meta import write_json
 from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
 
 SET_HERE = ("dataset.repo_id", "dataset.root", "dataset.revision", "dataset.streaming")
+LAST_CONFIG = "checkpoints/last/pretrained_model/train_config.json"
 
 
 def train(view: View, arguments: Sequence[str]) -> None:
@@ -19,7 +26,7 @@ def train(view: View, arguments: Sequence[str]) -> None:
     defaults = default_arguments(arguments)
     from robomind_assets.training.lerobot.backend import root_of
 
-    root = root_of(view)
+    dataset = [f"--dataset.repo_id=robomind/{view.release.dataset}", f"--dataset.root={root_of(view)}"]
     from lerobot.scripts import lerobot_train
 
     mark_as_last = lerobot_train.update_last_checkpoint
@@ -28,15 +35,52 @@ def train(view: View, arguments: Sequence[str]) -> None:
         write_json(checkpoint / "pretrained_model" / ORIGIN_FILE, view.origin)
         return mark_as_last(checkpoint)
 
-    dataset = [f"--dataset.repo_id=robomind/{view.release.dataset}", f"--dataset.root={root}"]
+    with patch.object(lerobot_train, "update_last_checkpoint", record_release):
+        run_lerobot([*dataset, *defaults, *arguments])
+
+
+def run_lerobot(arguments: Sequence[str]) -> None:
+    """`lerobot-train`, with one message for each mistake in place of a traceback or a thousand lines of usage."""
+    script = require("lerobot.scripts.lerobot_train", "lerobot")
+    validate = script.TrainPipelineConfig.validate
+
+    def refuse_settings(config: object) -> None:
+        try:
+            validate(config)
+        except (ValueError, FileExistsError) as error:
+            raise RobomindError(str(error)) from error
+
     with (
-        patch.object(sys, "argv", ["lerobot-train", *dataset, *defaults, *arguments]),
-        patch.object(lerobot_train, "update_last_checkpoint", record_release),
+        patch.object(sys, "argv", ["lerobot-train", *arguments]),
+        patch.object(ArgumentParser, "error", _refuse_arguments),
+        patch.object(script.TrainPipelineConfig, "validate", refuse_settings),
+        patch.object(script, "pformat", lambda settings: "Every setting is in each checkpoint's train_config.json."),
     ):
         try:
-            lerobot_train.main()
-        except (FileExistsError, ImportError) as error:
+            script.main()
+        except ImportError as error:
             raise RobomindError(str(error)) from error
+        except URLError as error:
+            raise RobomindError(
+                f"LeRobot could not download weights ({error.reason}). To train without them, add "
+                "--policy.pretrained_backbone_weights=null after the `--`."
+            ) from error
+        except SystemExit as stopped:
+            # LeRobot has said which settings it refuses, but not why.
+            cause = stopped.__context__
+            while cause and (cause.__cause__ or cause.__context__):
+                cause = cause.__cause__ or cause.__context__
+            if cause is stopped.__context__:
+                raise
+            raise RobomindError(str(cause)) from None
+
+
+def _refuse_arguments(parser: ArgumentParser, message: str) -> NoReturn:
+    known = re.findall(r"--[\w.]+", parser.format_usage())
+    mistyped = [name for name in re.findall(r"--[\w.]+", message) if name not in known]
+    nearest = [match for name in mistyped for match in difflib.get_close_matches(name, known, n=1)]
+    suggestion = f"Did you mean {' '.join(nearest)}?" if nearest else "`robomind train -- --help` lists its options."
+    raise RobomindError(f"lerobot-train: {message}. {suggestion}")
 
 
 def default_arguments(arguments: Sequence[str]) -> list[str]:
@@ -58,9 +102,11 @@ def default_arguments(arguments: Sequence[str]) -> list[str]:
 def resumed_origin(arguments: Sequence[str]) -> dict[str, Any] | None:
     """What the checkpoint that these arguments resume was trained on, if it says."""
     given = _options(arguments)
-    if given.get("resume", "").lower() != "true" or "config_path" not in given:
+    if given.get("resume", "").lower() != "true":
         return None
-    config = Path(given["config_path"])
+    config = Path(given.get("config_path") or given.get("output_dir") or "OUTPUT_DIR")
+    if "config_path" not in given or (config / LAST_CONFIG).exists():
+        raise RobomindError(f"To resume, name the checkpoint: --config_path={shlex.quote(str(config / LAST_CONFIG))}")
     file = (config.parent if config.is_file() else config) / ORIGIN_FILE
     return json.loads(file.read_bytes()) if file.exists() else None
 

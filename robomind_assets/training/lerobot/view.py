@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError, unknown
+from robomind_assets.errors import RobomindError
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import ACTION, STATE, Array, Camera, Signal
 from robomind_assets.settings import as_size
-from robomind_assets.training.columns import ALWAYS
+from robomind_assets.training.columns import ALWAYS, in_split
 from robomind_assets.training.lerobot.meta import CONTROL_FEATURES, Feature, Meta
 from robomind_assets.training.release_store import ReleaseStore
 from robomind_assets.training.store import Allocate, Pixels, Read
@@ -139,9 +139,7 @@ class View:
     def positions(self) -> Array:
         """Where each episode is in the release."""
         splits = self.release.episodes["split"].to_numpy()
-        if self.split is not None and self.split not in splits:
-            raise unknown("split", self.split, sorted(set(splits)))
-        if not self.has_episodes:
+        if not (in_split(self.release, self.split).any() and self.has_episodes):
             raise RobomindError(
                 f"{self.release.dataset} {self.release.name} has no {self.split or 'usable'} episode that is "
                 f"successful, not excluded, and has all of {', '.join(self.columns)}."
