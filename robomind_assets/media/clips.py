@@ -84,7 +84,7 @@ class ClipReader:
         """The stored bytes of each frame, in order. Object stores are asked for many at once."""
         if self._pid != os.getpid():
             self._reset()
-        if not any(map(storage.is_remote, {clip.file for clip, _ in frames})):
+        if not _any_remote(frames):
             return starmap(self._read, frames)
         self._requests = self._requests or ThreadPoolExecutor(CONCURRENT_REQUESTS)
         return self._requests.map(lambda each: self._read(*each), frames)
@@ -100,8 +100,9 @@ class ClipReader:
             else:
                 stills.append((clip, frame))
                 still_outs.append(out)
-        # All are read first: taking turns with the decoder would evict each one's code from the processor's cache.
-        for (clip, frame), data, out in zip(stills, list(self.fetch(stills)), still_outs, strict=True):
+        # Decoding overlaps the wait for an object store. A disk is read first, which keeps the CPU's caches warm.
+        fetched = self.fetch(stills) if _any_remote(stills) else list(self.fetch(stills))
+        for (clip, frame), data, out in zip(stills, fetched, still_outs, strict=True):
             try:
                 pictures.decode_into(data, clip.camera, out)
             except ValueError as error:
@@ -168,6 +169,10 @@ class ClipReader:
             self._open.cache_clear()  # The file may be put right before the next read.
             raise clip.damaged(frame, f"{clip.file} has changed since it was stored. {_remedy(clip)}")
         return data
+
+
+def _any_remote(frames: Sequence[tuple[Clip, int]]) -> bool:
+    return any(map(storage.is_remote, {clip.file for clip, _ in frames}))
 
 
 def _remedy(clip: Clip) -> str:
