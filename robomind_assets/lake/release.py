@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,15 @@ from robomind_assets.records import RawFile, Record, RejectedEpisode, ReleasedEp
 if TYPE_CHECKING:
     from robomind_assets.lake.database import Database
     from robomind_assets.lake.frames import Group
+
+
+class Pictures(NamedTuple):
+    """Where one camera's pictures lie: a span for every frame, and the rest for every episode."""
+
+    spans: Array
+    episode_keys: pa.ChunkedArray
+    files: pa.ChunkedArray
+    tracks: pa.ChunkedArray
 
 
 class Release:
@@ -134,18 +143,18 @@ class Release:
 
     def clip(self, position: int, key: str, rendition: Size | None = None) -> Clip:
         """One camera of one episode, which must have it."""
-        spans, located = self.pictures(key, rendition)
+        located = self.pictures(key, rendition)
         camera: Any = self.layout(position).camera(key)
-        episode_key, file = self.episodes["episode_key"][position].as_py(), located["file"][position].as_py()
+        file = located.files[position].as_py()
         # A file of the warehouse is cached by its path inside it, so that the warehouse can move.
         linked = file.startswith("/") or storage.is_remote(file)
         return Clip(
-            episode_key,
+            located.episode_keys[position].as_py(),
             camera.rendition(rendition) if rendition else camera,
             file if linked else f"{self.warehouse}/{file}",
-            spans[self.starts[position] : self.starts[position + 1]],
+            located.spans[self.starts[position] : self.starts[position + 1]],
             linked,
-            located["track"][position].as_py(),
+            located.tracks[position].as_py(),
         )
 
     def relinked(self, clip: Clip) -> Clip:
@@ -157,8 +166,7 @@ class Release:
         old, new = self._mapped["moves"].get(clip.episode_key, ("", ""))
         return replace(clip, file=new + clip.file.removeprefix(old))
 
-    def pictures(self, key: str, rendition: Size | None = None) -> tuple[Array, pa.Table]:
-        """The span of every frame of one camera, and the file and video track of every episode."""
+    def pictures(self, key: str, rendition: Size | None = None) -> Pictures:
         if (key, rendition) in self._mapped:
             return self._mapped[key, rendition]  # type: ignore[no-any-return]
         files: dict[str, dict[str, str | bytes]] = {}
@@ -179,7 +187,8 @@ class Release:
             return pa.Table.from_pylist(rows, pa.schema({"file": pa.string(), "track": pa.large_binary()}))
 
         spans = self._column(("spans", key, rendition), "int64", (3,), locate)
-        self._mapped[key, rendition] = spans, self._table(f"{digest('pictures', key, rendition)}-places", list_files)
+        listed = self._table(f"{digest('pictures', key, rendition)}-places", list_files)
+        self._mapped[key, rendition] = Pictures(spans, self.episodes["episode_key"], listed["file"], listed["track"])
         return self.pictures(key, rendition)
 
     def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:

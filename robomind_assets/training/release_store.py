@@ -127,7 +127,7 @@ class ReleaseStore:
         positions, frames = self._locate(rows)
         rendered = self._has_rendition[positions] & (self.columns.cameras[key].kind == "colour")
         if rendered.any():
-            rendered &= self.release.pictures(key, self._image_size)[0][rows, 1] != NO_PICTURE
+            rendered &= self.release.pictures(key, self._image_size).spans[rows, 1] != NO_PICTURE
         return [
             (self._clip(position, key, self._image_size if resized else None), frame)
             for position, frame, resized in zip(positions.tolist(), frames.tolist(), rendered.tolist(), strict=True)

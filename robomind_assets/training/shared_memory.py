@@ -26,9 +26,9 @@ def recycled(shape: tuple[int, ...], dtype: Any) -> Array:
     """`np.empty` for arrays that stay in this process."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     for _ in range(len(_spare)):
-        if len(buffer := _spare.popleft()) == size:
+        if len(buffer := _spare.pop()) == size:  # The last used is the likeliest to be in the CPU's cache.
             break
-        _spare.append(buffer)
+        _spare.appendleft(buffer)
     else:
         buffer = bytearray(size)
     values: Array = np.ndarray(shape, dtype, buffer)
