@@ -16,8 +16,9 @@ import pytest
 import robomind_assets as rm
 from robomind_assets import storage
 from robomind_assets.errors import BadEpisode, RobomindError
-from robomind_assets.lake import lease
+from robomind_assets.lake import integrity, lease
 from robomind_assets.lake.database import Database
+from robomind_assets.lake.integrity import Inspector
 from robomind_assets.lake.lock import writer_lock
 from robomind_assets.records import RawFile
 from robomind_assets.sources.hdf5.file import reading
@@ -144,6 +145,21 @@ def test_an_outage_is_blamed_on_no_episode(s3, proxy, monkeypatch, format):
     assert not isinstance(raised.value, BadEpisode)
 
 
+def test_an_outage_is_no_damage(project, s3, proxy, monkeypatch):
+    monkeypatch.setattr(client, "ATTEMPTS", 1)
+    project.add("a")
+    project.build(warehouse=s3)
+    release = rm.open(s3).source
+    (group,) = release.groups(release.rows())
+    assert Inspector(None, {}).fault(group, group.episodes[0]) is None
+    proxy.close()
+    monkeypatch.setattr(integrity, "file_fault", lambda file: None)
+    for _ in ("in the pictures", "in the signals"):
+        with pytest.raises(RobomindError, match="S3 stopped answering"):
+            Inspector(None, {}).fault(group, group.episodes[0])
+        group.forget()
+
+
 def test_a_profile_gives_the_endpoint_and_the_credentials(s3, tmp_path, monkeypatch):
     (tmp_path / "config").write_text(f"[profile lab]\nregion = us-east-1\nendpoint_url = {server().endpoint}\n")
     (tmp_path / "keys").write_text(f"[lab]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n")
@@ -243,7 +259,8 @@ def test_the_lease_admits_one_writer_at_a_time(s3, monkeypatch):
 
 def test_a_live_writer_keeps_its_lease_and_a_dead_one_loses_it(s3):
     script = f"""
-from robomind_assets.lake import lease
+from robomind_assets.lake import integrity, lease
+from robomind_assets.lake.integrity import Inspector
 lease.LEASE_SECONDS = 2
 print(lease.Lease("{s3}/x.db", ".lock").acquire(0), flush=True)
 input()

@@ -57,6 +57,7 @@ class Inspector:
         try:
             return _signals_fault(group, episode) or self._pictures_fault(group, episode)
         except Exception as error:
+            storage.refuse_outage(error)
             folder = group.files[0].file_path.rpartition("/")[0]
             return f"Its files in {folder} do not read back ({type(error).__name__}: {error})."
 
@@ -91,6 +92,7 @@ class Inspector:
                     self.pictures += 1
                     self.picture_bytes += len(data)
         except DamagedPicture as error:
+            storage.refuse_outage(error)
             what = f"cannot be read ({error.__cause__})" if error.__cause__ else "has changed since it was stored"
             return f"Camera {clip.camera.name}, frame {frames[done]}: {clip.file} {what}."
         return None

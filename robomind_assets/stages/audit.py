@@ -71,10 +71,11 @@ class Audit:
     def _blaming(self, table: str, name: str) -> Iterator[None]:
         try:
             yield
-        except RobomindError as error:
-            self._table_faults[table, str(error)].append(name)
         except Exception as error:  # Damaged metadata fails in any way that its decoder can.
-            self._table_faults[table, f"It does not read back ({type(error).__name__}: {error})."].append(name)
+            storage.refuse_outage(error)
+            ours = isinstance(error, RobomindError)
+            cause = str(error) if ours else f"It does not read back ({type(error).__name__}: {error})."
+            self._table_faults[table, cause].append(name)
 
     def _check_tag(self, table: str, name: str, snapshot_id: int | None) -> None:
         history = History(self.db, table)

@@ -100,10 +100,8 @@ class Run:
             return
         # Sending a task costs more than light work on one group does.
         size = max(1, min(LIGHT_BATCH, len(groups) // (4 * self.engine.workers))) if light else 1
-        batches, work = (
-            [groups[start : start + size] for start in range(0, len(groups), size)],
-            partial(_each, function),
-        )
+        batches = [groups[start : start + size] for start in range(0, len(groups), size)]
+        work = partial(_each, function)
         cold = isinstance(self.engine, LocalEngine) and not self.engine.is_warm
         if light and cold and len(groups) < LIGHT_GROUPS and sum(group.row_count for group in groups) < LIGHT_ROWS:
             outcomes: Iterator[tuple[list[G], list[R]]] = ((batch, work(batch)) for batch in batches)

@@ -111,9 +111,9 @@ def children(folder: str, options: Options = None) -> list[str]:
 
 
 def refuse_outage(error: Exception) -> None:
-    """A file that S3 did not answer for is not to blame: a release must not be published without it."""
-    if "NETWORK_CONNECTION" in str(error):
-        raise RobomindError(f"S3 stopped answering: {error}. Try again; committed steps are kept.") from error
+    """A file that S3 did not answer for is not to blame: it must be neither rejected nor marked as damaged."""
+    if cause := re.search(r"AWS Error NETWORK_CONNECTION[^.)]*", str(error)):
+        raise RobomindError(f"S3 stopped answering ({cause[0]}). Try again; committed steps are kept.") from error
 
 
 def fingerprint(file: pafs.FileInfo) -> str:
