@@ -334,7 +334,7 @@ def test_odd_episodes_are_taken_in_stride(project):
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [('ignore = "jumps"', "Did you mean 'jump'"), ("jump_travel = 0.01", "quality.jump_travel"), ("idle = 1", "idle")],
+    [('ignore = "jumps"', "did you mean 'jump'"), ("jump_travel = 0.01", "quality.jump_travel"), ("idle = 1", "idle")],
 )
 def test_a_wrong_threshold_stops_the_build(project, setting, message):
     record(project, "a", frames=2)
