@@ -148,8 +148,8 @@ def test_an_outage_is_blamed_on_no_episode(s3, proxy, monkeypatch, format):
 def test_an_outage_is_no_damage(project, s3, proxy, monkeypatch):
     monkeypatch.setattr(client, "ATTEMPTS", 1)
     project.add("a")
-    project.build(warehouse=s3)
-    release = rm.open(s3).source
+    project.build()
+    release = rm.open(upload(project.warehouse, s3)).source
     (group,) = release.groups(release.rows())
     assert Inspector(None, {}).fault(group, group.episodes[0]) is None
     proxy.close()
