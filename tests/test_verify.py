@@ -131,6 +131,15 @@ def test_a_flipped_bit_in_a_signal_is_an_error_for_readers_too(built, monkeypatc
         release.signal(release.layout(0).signal("puppet/joint_effort_left"))
 
 
+def test_a_build_that_replaces_a_damaged_release_does_not_compare_itself_with_it(built, tmp_path):
+    project, _ = built
+    for path in folder(project, "release_episodes").glob("bucket-0/*"):
+        path.write_bytes(b"")
+    verify(project)
+    done = robomind("build", "--data", project.data, cwd=project.root, env={"ROBOMIND_CACHE": str(tmp_path / "cache")})
+    assert "published v3" in done.stdout
+
+
 def test_without_its_source_a_damaged_episode_is_left_out_until_it_is_whole(built):
     project, paths = built
     payload = jpegs(paths[1])[0]

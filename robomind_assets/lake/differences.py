@@ -54,11 +54,16 @@ def between(old: Release, new: Release) -> Difference:
 
 
 def since_previous(warehouse: str, dataset: str, name: str) -> tuple[str, Difference] | None:
-    """The release before this one, if there is one, and what has changed since."""
+    """The release before this one, if there is one that reads, and what has changed since."""
     names = places.release_names(warehouse, dataset)
     if not (earlier := names[: names.index(name)]):
         return None
-    return earlier[-1], between(Release(warehouse, dataset, earlier[-1]), Release(warehouse, dataset, name))
+    try:
+        old = Release(warehouse, dataset, earlier[-1])
+        _ = old.episodes, old.rejected
+    except Exception:  # The new release may be there to repair it. Naming the damage is for `verify`.
+        return None
+    return old.name, between(old, Release(warehouse, dataset, name))
 
 
 def _cut(row: ReleasedEpisode) -> tuple[int, int]:
