@@ -13,7 +13,7 @@ from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import Camera
 from robomind_assets.media import payloads
 from robomind_assets.media.pictures import decode, encode_jpeg
-from robomind_assets.sources.hdf5 import pictures
+from robomind_assets.sources.hdf5 import heap, pictures
 from robomind_assets.sources.hdf5.file import open_file
 
 ANY_BYTES = Camera(key="k", source="stream", kind="depth", height=0, width=0, encoding="unknown")
@@ -66,6 +66,27 @@ FIELDS = [(REFERENCES, 16 * len(EXPECTED))] + [
 ]
 FIELDS += [(SOUND.index(each) - 16, 16) for each in EXPECTED]
 STRUCTURE = [start + i for start, length in FIELDS for i in range(length)]
+
+
+@settings(max_examples=1500)
+@given(st.sampled_from(STRUCTURE), st.integers(0, 255), st.none() | st.integers(0, len(SOUND)))
+@example(REFERENCES + 3, 255, None)
+def test_a_damaged_heap_is_refused_or_read_right(position, value, cut):
+    damaged = bytearray(SOUND)
+    damaged[position] = value
+    references = bytes(damaged[REFERENCES : REFERENCES + 16 * len(EXPECTED)])
+    damaged = bytes(damaged[:cut])
+
+    def read_at(length, offset):
+        assert length <= heap.LARGEST_COLLECTION + 64
+        return damaged[offset : offset + length]
+
+    try:
+        found = [bytes(each.data) for each in heap.elements(read_at, references, 0, 1)]
+    except heap.DamagedHeap:
+        return
+    # A reference turned to length 0 is HDF5's own null, which the caller rejects as no picture.
+    assert all(got in (wanted, b"") for got, wanted in zip(found, EXPECTED, strict=True))
 
 
 def test_a_damaged_heap_rejects_the_episode(tmp_path):

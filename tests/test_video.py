@@ -145,3 +145,16 @@ def test_a_fragmented_mp4_is_refused():
     data = encoded("mpeg4", movflags="frag_keyframe+empty_moov")
     with pytest.raises(ValueError, match="fragmented"):
         mp4.index(reading(data), len(data))
+
+
+def test_a_damaged_index_is_a_value_error_or_still_an_index():
+    whole, random, refused = encoded("h264 with B-frames"), np.random.default_rng(0), 0
+    for _ in range(1500):
+        data = bytearray(whole)
+        data[random.integers(whole.rfind(b"moov") - 4, len(whole))] = random.choice([0, 1, 127, 255])
+        try:
+            index = mp4.index(reading(bytes(data)), len(data))
+            assert len(index.spans(0, len(index))) == len(index) <= FRAMES
+        except ValueError:
+            refused += 1
+    assert refused > 50
