@@ -76,13 +76,14 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
 
 def _summary(warehouse: str, built: "Built") -> str:
     from robomind_assets.lake import differences
+    from robomind_assets.lake.release import Release
 
     if built.release is None:
         return f"{built.dataset}: no frames yet, nothing to do"
     outcome = f"published {built.release}" if built.new else f"nothing new, {built.release} is current"
     lines = [f"{built.dataset}: {outcome} ({count(built.episodes, 'episode')}, {count(built.frames, 'frame')})"]
     newly_rejected = list(built.rejected) if built.new else []
-    if built.new and (since := differences.since_previous(warehouse, built.dataset, built.release)):
+    if built.new and (since := differences.since_previous(Release(warehouse, built.dataset, built.release))):
         previous, difference = since
         newly_rejected = difference.rejected
         lines.append(f"  Since {previous}: {counts({way: len(keys) for way, keys in vars(difference).items()})}")

@@ -53,17 +53,17 @@ def between(old: Release, new: Release) -> Difference:
     )
 
 
-def since_previous(warehouse: str, dataset: str, name: str) -> tuple[str, Difference] | None:
+def since_previous(release: Release) -> tuple[str, Difference] | None:
     """The release before this one, if there is one that reads, and what has changed since."""
-    names = places.release_names(warehouse, dataset)
-    if not (earlier := names[: names.index(name)]):
+    names = places.release_names(release.warehouse, release.dataset)
+    if not (earlier := names[: names.index(release.name)]):
         return None
     try:
-        old = Release(warehouse, dataset, earlier[-1])
+        old = Release(release.warehouse, release.dataset, earlier[-1])
         _ = old.episodes, old.rejected
     except Exception:  # The new release may be there to repair it. Naming the damage is for `verify`.
         return None
-    return old.name, between(old, Release(warehouse, dataset, name))
+    return old.name, between(old, release)
 
 
 def _cut(row: ReleasedEpisode) -> tuple[int, int]:

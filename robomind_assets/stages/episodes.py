@@ -13,7 +13,7 @@ from robomind_assets.layout import Layout, digest
 from robomind_assets.records import EpisodeRow, RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.base import Description, Labels
-from robomind_assets.stages.engines import WorkerDied, per_episode
+from robomind_assets.stages.engines import WorkerDied, in_batches, per_episode
 from robomind_assets.stages.run import Run
 
 BATCH = 32
@@ -78,8 +78,7 @@ def _needs_opening(raw: RawFile, row: EpisodeRow, settings: DatasetSettings) -> 
 
 
 def _open(run: Run, stale: list[RawFile]) -> Iterator[EpisodeRow]:
-    size = max(1, min(BATCH, len(stale) // (2 * run.engine.workers)))
-    batches = [stale[start : start + size] for start in range(0, len(stale), size)]
+    batches = in_batches(stale, BATCH, 2 * run.engine.workers)
     with run.progress.task("Reading episodes", len(stale)) as advance:
         for batch, rows in per_episode(run.engine, partial(_describe_batch, run.dataset), batches):
             advance(len(batch))

@@ -99,8 +99,7 @@ class Run:
         if not groups:
             return
         # Sending a task costs more than light work on one group does.
-        size = max(1, min(LIGHT_BATCH, len(groups) // (4 * self.engine.workers))) if light else 1
-        batches = [groups[start : start + size] for start in range(0, len(groups), size)]
+        batches = engines.in_batches(groups, LIGHT_BATCH if light else 1, 4 * self.engine.workers)
         work = partial(_each, function)
         cold = isinstance(self.engine, LocalEngine) and not self.engine.is_warm
         if light and cold and len(groups) < LIGHT_GROUPS and sum(group.row_count for group in groups) < LIGHT_ROWS:

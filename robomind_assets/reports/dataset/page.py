@@ -60,7 +60,7 @@ def write_page(release: Release, ranked: Sequence[ReleasedEpisode], recordings: 
 
 def _changes(release: Release) -> tuple[str | None, dict[str, list[str]]]:
     """The release before this one, and the keys of the episodes that differ from it in each way."""
-    if not (since := differences.since_previous(release.warehouse, release.dataset, release.name)):
+    if not (since := differences.since_previous(release)):
         return None, {}
     return since[0], {way: keys for way, keys in vars(since[1]).items() if keys}
 

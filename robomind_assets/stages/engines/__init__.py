@@ -31,6 +31,12 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
+def in_batches(tasks: list[T], largest: int, fewest: int) -> list[list[T]]:
+    """Batches of up to `largest` tasks, and smaller ones if it takes that to make `fewest` of them."""
+    size = max(1, min(largest, len(tasks) // fewest))
+    return [tasks[start : start + size] for start in range(0, len(tasks), size)]
+
+
 def results(engine: Engine, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R]]:
     """`Engine.map` for work on our own tables, where a dying worker is nobody's bad episode."""
     for task, result in engine.map(function, tasks):
