@@ -3,14 +3,18 @@
 import os
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 from filelock import FileLock
 
 from robomind_assets.errors import RobomindError
+from robomind_assets.storage import disk
+
+K = TypeVar("K")
 
 UNUSED_SECONDS = 7 * 24 * 3600
 
@@ -29,27 +33,42 @@ def folder(*parts: str) -> Path:
 
 
 def file(release_key: str, name: str, write: Callable[[Path], object]) -> Path:
-    """A release's cached file, written first if it is not there. Of several processes that ask, one writes."""
-    path = root() / "releases" / release_key / name
-    if not path.exists():
-        with FileLock(folder("releases", release_key) / f"{name}.lock"):
-            if not path.exists():
-                _write_whole(path, write)
+    return files(release_key, {name: [name]}, lambda missing: write(*missing[name]))[name][0]
+
+
+def files(
+    release_key: str, names: Mapping[K, Sequence[str]], write: Callable[[Mapping[K, list[Path]]], object]
+) -> dict[K, list[Path]]:
+    """Sets of a release's cached files. `write` is given those that lack a file. Of several processes, one writes."""
+    home = root() / "releases" / release_key
+    paths = {key: [home / name for name in each] for key, each in names.items()}
+    if missing := _missing(paths):
+        with ExitStack() as locks:
+            # In one order, or two readers that want overlapping sets could wait for each other.
+            for name in sorted(each[0].name for each in missing.values()):
+                locks.enter_context(FileLock(folder("releases", release_key) / f"{name}.lock"))
+            if missing := _missing(missing):
+                _write_whole(missing, write)
                 _drop_unused()
     with suppress(OSError):
-        os.utime(path.parent)
-    return path
+        os.utime(home)
+    return paths
 
 
-def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    temporary = path.with_name(f"{path.name}.partial")
+def _missing(paths: Mapping[K, list[Path]]) -> dict[K, list[Path]]:
+    return {key: each for key, each in paths.items() if not all(map(Path.exists, each))}
+
+
+def _write_whole(paths: Mapping[K, list[Path]], write: Callable[[Mapping[K, list[Path]]], object]) -> None:
+    partial = {path: path.with_name(f"{path.name}.partial") for each in paths.values() for path in each}
     try:
-        write(temporary)
-        with temporary.open("rb") as written:
-            os.fsync(written.fileno())
-        temporary.replace(path)
+        write({key: [partial[path] for path in each] for key, each in paths.items()})
+        for path, temporary in partial.items():
+            disk.sync(temporary)
+            temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        for temporary in partial.values():
+            temporary.unlink(missing_ok=True)
 
 
 def _drop_unused() -> None:

@@ -206,14 +206,19 @@ class Group(Generic[E]):
     def clip(self, episode: Stored, camera: Camera, rendition: Size | None = None) -> Clip:
         """Where one camera's pictures lie, or those of one of its renditions."""
         names = self.frames.names
-        checksum = names[columns.checksum(camera, rendition)]
-        if (file := self.blob_file(camera, rendition)) is None:
-            checksums, links = self.read(episode, [checksum, names[columns.link(camera)]])
-            location, spans = internals.parse_descriptors(links)
+        file, checksum = self.blob_file(camera, rendition), names[columns.checksum(camera, rendition)]
+        if checksum not in self._columns:
+            # Opening a file costs more than reading a column of it, so those of the cameras like this one come along.
+            alike = [each for each in episode.streams.cameras if each.kind == camera.kind]
+            links = [columns.link(each) for each in alike if file is None]
+            wanted = [*(columns.checksum(each, rendition) for each in alike), *links]
+            self.read(episode, list(filter(None, map(names.find, wanted))))
+        (checksums,) = self.read(episode, [checksum])
+        if file is None:
+            location, spans = internals.parse_descriptors(*self.read(episode, [names[columns.link(camera)]]))
         else:
             if file.file_name not in self._spans:
                 self._spans[file.file_name] = internals.blob_spans(self.frames.table, file)
-            (checksums,) = self.read(episode, [checksum])
             location, spans = file.file_path, self._spans[file.file_name][self.rows(episode)]
         spans = np.column_stack([spans, checksums.fill_null(0).to_numpy()])
         camera = camera.rendition(rendition) if rendition else camera

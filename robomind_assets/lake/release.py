@@ -1,23 +1,24 @@
 """A published release, for readers.
 
-The first open reads the tagged tables and keeps what it needs as flat files in the cache: a column is one array over
-all the release's frames. Later opens map those files, so they neither load pypaimon nor use memory per worker.
+The first open reads the tagged tables and keeps what it needs as flat files in the cache. Later opens map those files,
+so they neither load pypaimon nor use memory per worker.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError, unknown
-from robomind_assets.lake import FORMAT_VERSION, cache, places
-from robomind_assets.lake.columns import Size, size_name
+from robomind_assets.lake import FORMAT_VERSION, cache, index, places
+from robomind_assets.lake.columns import Size
 from robomind_assets.layout import TASK, Array, Camera, Layout, Signal, digest
 from robomind_assets.media.clips import Clip
 from robomind_assets.records import RawFile, Record, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
@@ -26,14 +27,17 @@ if TYPE_CHECKING:
     from robomind_assets.lake.database import Database
     from robomind_assets.lake.frames import Group
 
+T = TypeVar("T")
 
-class Pictures(NamedTuple):
-    """Where one camera's pictures lie: a span for every frame, and the rest for every episode."""
+
+class Located(NamedTuple):
+    """Where one camera's pictures lie: a span for every frame, a camera for every layout, the rest by episode."""
 
     spans: Array
-    episode_keys: pa.ChunkedArray
-    files: pa.ChunkedArray
-    tracks: pa.ChunkedArray
+    cameras: list[Any]
+    episode_keys: pa.Array
+    files: pa.Array
+    tracks: pa.Array
 
 
 class Release:
@@ -106,35 +110,47 @@ class Release:
 
     def canonical(self, key: str) -> Array:
         """The state or the action of every frame."""
-        shape = (len(self.layout(0).recipe.features[key]),)
-        return self._column(("canonical", key), "float32", shape, lambda group, each: group.canonical(each)[key])
+        return self.array(index.Canonical(key, len(self.layout(0).recipe.features[key])))
 
     def signal(self, signal: Signal) -> Array:
-        """A source signal of every frame, cast to its dtype. Rows are zero where an episode has none of this shape."""
+        return self.array(index.SourceSignal(signal))
 
-        def read(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
-            own = episode.streams.signal(signal.name)
-            return group.signals(episode, [own])[signal.name] if own and own.shape == signal.shape else None
+    def array(self, column: index.Column) -> Array:
+        if column not in self._mapped:
+            self._mapped[column] = index.map_array(self.cached([column])[column][0])
+        return np.asarray(self._mapped[column])
 
-        return self._column(("signal", signal.name, signal.dtype, signal.shape), signal.dtype, signal.shape, read)
+    def cached(self, columns: Iterable[index.Column]) -> dict[index.Column, list[Path]]:
+        """The cache's files of these columns. One pass over the release writes all that are missing."""
+
+        def write(paths: Mapping[index.Column, Sequence[Path]]) -> None:
+            with ExitStack() as stack:
+                writers = [stack.enter_context(column.writing(own, self.starts)) for column, own in paths.items()]
+                for position, values in self._each_episode(lambda *at: [each.read(*at) for each in paths]):
+                    for add, value in zip(writers, values, strict=True):
+                        if value is not None:
+                            add(position, value)
+
+        return cache.files(self._key, {column: column.files for column in columns}, write)
 
     @cached_property
     def tasks(self) -> tuple[Array, Array]:
         """The rows at which a task begins, and each one's text. Most episodes have one: their instruction."""
 
-        def changing(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
+        def changes(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> dict[int, str]:
             signal = episode.streams.signal(TASK)
             texts = group.signals(episode, [signal])[TASK] if signal and signal.dtype == "str" else None
             # An instruction that curation has replaced holds for the whole episode.
-            return texts if texts is not None and texts[0] == (episode.instruction or "") else None
+            if texts is None or texts[0] != (episode.instruction or ""):
+                return {}
+            return {frame: str(texts[frame]) for frame in [0, *np.flatnonzero(texts[1:] != texts[:-1]) + 1]}
 
         def read() -> pa.Table:
             labels = zip(*self.episodes.select(["instruction", "task"]).to_pydict().values(), strict=True)
             begins = dict(zip(self.starts.tolist(), (own or task for own, task in labels), strict=False))
             if any(layout.signal(TASK) for layout in self.layouts[0]):
-                for position, texts in self._each_episode(changing):
-                    changes = [0, *np.flatnonzero(texts[1:] != texts[:-1]) + 1]
-                    begins |= {int(self.starts[position] + frame): str(texts[frame]) for frame in changes}
+                for position, texts in self._each_episode(changes):
+                    begins |= {int(self.starts[position] + frame): text for frame, text in texts.items()}
             return pa.table({"row": list(begins), "task": list(begins.values())}).sort_by("row")
 
         table = self._table("tasks", read)
@@ -142,19 +158,18 @@ class Release:
         return table["row"].to_numpy(), table["task"].to_numpy()
 
     def clip(self, position: int, key: str, rendition: Size | None = None) -> Clip:
-        """One camera of one episode, which must have it."""
-        located = self.pictures(key, rendition)
-        camera: Any = self.layout(position).camera(key)
-        file = located.files[position].as_py()
-        # A file of the warehouse is cached by its path inside it, so that the warehouse can move.
+        """One camera of one episode, which must have it. Shuffled training asks for one for nearly every picture."""
+        spans, cameras, episode_keys, files, tracks = self.pictures(key, rendition)
+        camera: Camera = cameras[self.layouts[1].item(position)]
+        file = files[position].as_py()
         linked = file.startswith("/") or storage.is_remote(file)
         return Clip(
-            located.episode_keys[position].as_py(),
-            camera.rendition(rendition) if rendition else camera,
+            episode_keys[position].as_py(),
+            camera,
             file if linked else f"{self.warehouse}/{file}",
-            located.spans[self.starts[position] : self.starts[position + 1]],
+            spans[self.starts.item(position) : self.starts.item(position + 1)],
             linked,
-            located.tracks[position].as_py(),
+            tracks[position].as_py() if camera.is_video else b"",
         )
 
     def relinked(self, clip: Clip) -> Clip:
@@ -166,74 +181,31 @@ class Release:
         old, new = self._mapped["moves"].get(clip.episode_key, ("", ""))
         return replace(clip, file=new + clip.file.removeprefix(old))
 
-    def pictures(self, key: str, rendition: Size | None = None) -> Pictures:
-        if (key, rendition) in self._mapped:
-            return self._mapped[key, rendition]  # type: ignore[no-any-return]
-        files: dict[str, dict[str, str | bytes]] = {}
-
-        def locate(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
-            camera: Camera | None = episode.streams.camera(key)
-            if camera is None or (rendition and size_name(rendition) not in episode.renditions):
-                return None
-            clip = group.clip(episode, camera, rendition)
-            file = clip.file if clip.linked else clip.file.removeprefix(f"{self.warehouse}/")
-            files[episode.episode_key] = {"file": file, "track": clip.stored_track}
-            return clip.spans
-
-        def list_files() -> pa.Table:
-            if not files:
-                list(self._each_episode(locate))
-            rows = [files.get(each, {}) for each in self.episodes["episode_key"].to_pylist()]
-            return pa.Table.from_pylist(rows, pa.schema({"file": pa.string(), "track": pa.large_binary()}))
-
-        spans = self._column(("spans", key, rendition), "int64", (3,), locate)
-        listed = self._table(f"{digest('pictures', key, rendition)}-places", list_files)
-        self._mapped[key, rendition] = Pictures(spans, self.episodes["episode_key"], listed["file"], listed["track"])
-        return self.pictures(key, rendition)
+    def pictures(self, key: str, rendition: Size | None = None) -> Located:
+        if (key, rendition) not in self._mapped:
+            ((spans, listed),) = self.cached([index.Pictures(self.warehouse, key, rendition)]).values()
+            cameras = [layout.camera(key) for layout in self.layouts[0]]
+            self._mapped[key, rendition] = Located(
+                index.map_array(spans),
+                [each.rendition(rendition) if each and rendition else each for each in cameras],
+                *(each.chunk(0) for each in (self.episodes["episode_key"], *index.map_table(listed).columns)),
+            )
+        return self._mapped[key, rendition]  # type: ignore[no-any-return]
 
     def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:
-        def write(path: Path) -> None:
-            table = read().combine_chunks()
-            with pa.ipc.new_file(str(path), table.schema) as writer:
-                writer.write_table(table)
-
         if name not in self._mapped:
-            path = cache.file(self._key, f"{name}.arrow", write)
-            with pa.memory_map(str(path)) as mapped:
-                self._mapped[name] = pa.ipc.open_file(mapped).read_all()
+            path = cache.file(self._key, f"{name}.arrow", lambda path: index.write_table(path, read()))
+            self._mapped[name] = index.map_table(path)
         return self._mapped[name]
-
-    def _column(self, identity: tuple[object, ...], dtype: str, shape: tuple[int, ...], read: "_Read") -> Array:
-        def write(path: Path) -> None:
-            values: Any = self._each_episode(read)
-            kind = np.dtype(dtype)
-            if kind.kind == "U":  # Text needs the longest value's width.
-                values = list(values)
-                kind = np.result_type("U1", *{each.dtype for _, each in values})
-            header = {"descr": kind.str, "fortran_order": False, "shape": (int(self.starts[-1]), *shape)}
-            row_bytes = kind.itemsize * int(np.prod(shape))
-            with path.open("wb") as file:
-                np.lib.format.write_array_header_1_0(file, header)
-                base = file.tell()
-                for position, rows in values:
-                    file.seek(base + int(self.starts[position]) * row_bytes)
-                    file.write(rows.astype(kind, copy=False).tobytes())
-                file.truncate(base + int(self.starts[-1]) * row_bytes)
-
-        if identity not in self._mapped:
-            path = cache.file(self._key, f"{digest(*identity)}.npy", write)
-            # A plain view indexes several times faster than np.memmap does.
-            self._mapped[identity] = np.asarray(np.load(path, mmap_mode="r"))
-        return np.asarray(self._mapped[identity])
 
     @cached_property
     def _all_groups(self) -> "list[Group[ReleasedEpisode]]":
         return self.groups(self.rows())
 
-    def _each_episode(self, read: "_Read") -> Iterator[tuple[int, Array]]:
+    def _each_episode(self, read: "Callable[[Group[ReleasedEpisode], ReleasedEpisode], T]") -> Iterator[tuple[int, T]]:
         positions = {key: position for position, key in enumerate(self.episodes["episode_key"].to_pylist())}
 
-        def read_group(group: "Group[ReleasedEpisode]") -> list[tuple[int, Array | None]]:
+        def read_group(group: "Group[ReleasedEpisode]") -> list[tuple[int, T]]:
             try:
                 return [(positions[each.episode_key], read(group, each)) for each in group.episodes]
             finally:
@@ -241,8 +213,4 @@ class Release:
 
         with ThreadPoolExecutor(16 if storage.is_remote(self.warehouse) else 2) as threads:
             for episodes in threads.map(read_group, self._all_groups):
-                yield from ((position, values) for position, values in episodes if values is not None)
-
-
-if TYPE_CHECKING:
-    _Read = Callable[[Group[ReleasedEpisode], ReleasedEpisode], Array | None]
+                yield from episodes

@@ -14,6 +14,7 @@ from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.layout import Array, Camera
 from robomind_assets.media import payloads, pictures, video
+from robomind_assets.storage import disk
 
 MAX_OPEN_FILES = 128
 CONCURRENT_REQUESTS = 64
@@ -33,7 +34,7 @@ class UndecodablePicture(DamagedPicture):
         return cls(f"{origin}: the picture does not decode ({error}). Repair the source or exclude the episode.")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # Freezing it would triple what one costs to make.
 class Clip:
     """One camera of one episode. `spans` has a row per frame: offset, length (or NO_PICTURE) and CRC-32.
 
@@ -142,7 +143,7 @@ class ClipReader:
     def _reset(self) -> None:
         self._pid = os.getpid()
         # An evicted file closes when the last read that holds it ends.
-        self._open = lru_cache(MAX_OPEN_FILES)(storage.open_file)
+        self._open = lru_cache(MAX_OPEN_FILES)(disk.OpenFile)
         self._requests = None
         self._decoders = video.Decoders()
 

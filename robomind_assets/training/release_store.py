@@ -1,6 +1,6 @@
 """A release as a `FrameStore`: arrays are gathered from the mapped cache, pictures read where they are stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from robomind_assets import storage
+from robomind_assets.lake import index
 from robomind_assets.lake.columns import Size, size_name
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import Array, Signal
@@ -50,16 +51,25 @@ class ReleaseStore:
         return self._image_size or self.columns.cameras[key].size
 
     def prepare(self, keys: Iterable[str]) -> None:
-        """Build the cache for these columns now, so that workers only map it."""
-        for key in keys:
-            if key not in self.columns.cameras:
-                self._values(key, np.zeros(0, np.int64))
-                continue
+        """Build and map the cache for these columns now, so that no worker has to."""
+        keys = list(keys)
+        for column in self.release.cached(column for key in keys for column in self._indexed(key)):
+            if isinstance(column, index.Pictures):
+                self.release.pictures(column.key, column.rendition)
+        for key in set(keys) - self.columns.cameras.keys():
+            self._values(key, np.zeros(0, np.int64))
+
+    def _indexed(self, key: str) -> Iterator[index.Column]:
+        if key in self.columns.canonical:
+            yield index.Canonical(key, len(self.columns.canonical[key]))
+        elif key in self.columns.signals:
+            yield index.SourceSignal(self.columns.signals[key])
+        elif key in self.columns.cameras:
             rendered = self._has_rendition & (self.columns.cameras[key].kind == "colour")
             if rendered.any():
-                self.release.pictures(key, self._image_size)
+                yield index.Pictures(self.release.warehouse, key, self._image_size)
             if not rendered.all():
-                self.release.pictures(key)
+                yield index.Pictures(self.release.warehouse, key, None)
 
     def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
         read: Read = {}

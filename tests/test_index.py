@@ -1,0 +1,91 @@
+"""The cache of a release's columns: written in one pass, by one reader, and whole or not at all."""
+
+import errno
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from robomind_assets.lake import frames, index
+from robomind_assets.media.clips import ClipReader
+from robomind_assets.training.release_store import ReleaseStore
+from tests import oracle
+from tests.factories import CAMERAS, FRONT, Project
+
+KEYS = ["observation.state", "action", *(f"observation.images.{camera}" for camera in CAMERAS)]
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["copy", "link"])
+def built(request, tmp_path_factory):
+    """Two builds, and so two file groups."""
+    project = Project(tmp_path_factory.mktemp("index"))
+    project.paths = []
+    for name in "ab":
+        project.paths.append(project.add(name))
+        project.build(link=request.param)
+    return project
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROBOMIND_CACHE", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    paths, read = [], frames.read_parquet
+    monkeypatch.setattr(frames, "read_parquet", lambda path, names: (paths.append(path), read(path, names))[1])
+    return paths
+
+
+def prepare(project, keys):
+    ReleaseStore(project.open().source).prepare(keys)
+
+
+def assert_right(project):
+    release = project.open().source
+    assert np.array_equal(release.canonical("action"), np.concatenate([oracle.action(each) for each in project.paths]))
+    for position, path in enumerate(project.paths):
+        for camera in CAMERAS:
+            (picture,) = ClipReader().decode(release.clip(position, f"observation.images.{camera}"), [5])
+            assert np.array_equal(picture.transpose(2, 0, 1), oracle.colour(path, camera, 5))
+
+
+def test_a_first_open_reads_each_file_once(built, opened):
+    prepare(built, KEYS)
+    assert_right(built)
+    assert len(opened) == len(set(opened)) == 4
+
+
+def test_readers_that_want_the_same_columns_in_other_orders_write_them_once(built, opened):
+    with ThreadPoolExecutor(4) as readers:
+        for each in [readers.submit(prepare, built, KEYS[start:] + KEYS[:start]) for start in range(4)]:
+            each.result(timeout=60)
+    assert_right(built)
+    assert len(opened) == 4
+
+
+def test_any_one_file_of_the_cache_can_go(built, cache):
+    prepare(built, KEYS)
+    written = [path for path in cache.glob("releases/*/*") if path.suffix in (".npy", ".arrow")]
+    assert len(written) > len(KEYS)
+    for path in written:
+        path.unlink()
+        prepare(built, KEYS)
+        assert_right(built)
+
+
+def test_a_full_disk_leaves_no_half_of_a_column(built, cache, monkeypatch):
+    def full(path, table):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    store = ReleaseStore(built.open().source)
+    store.prepare(["episode_index"])
+    with monkeypatch.context() as patch:
+        patch.setattr(index, "write_table", full)
+        with pytest.raises(OSError, match="No space left"):
+            store.prepare(["action", FRONT])
+    assert not [*cache.rglob("*.partial"), *cache.rglob("*.npy")]
+    assert_right(built)
