@@ -1,6 +1,8 @@
 """Loaders: workers, order, shards, resuming and mixing."""
 
 import os
+import subprocess
+import sys
 from collections import Counter
 from itertools import islice
 
@@ -115,6 +117,12 @@ def test_open_files_are_bounded(data, monkeypatch):
     before = len(os.listdir("/dev/fd"))  # noqa: PTH208
     assert len(frames_of(windows.loader(8, shuffle=True))) == 40
     assert len(os.listdir("/dev/fd")) <= before + 1  # noqa: PTH208
+
+
+def test_files_that_are_open_at_exit_close_in_silence():
+    # Held by `os`, the file outlives the names in its own module.
+    program = "import os; from robomind_assets.storage import disk; os.kept = disk, disk.OpenFile(os.devnull)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stderr == b""
 
 
 def test_mixing_by_weight_keeps_every_sample(data):

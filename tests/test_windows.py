@@ -128,6 +128,15 @@ def test_a_shared_frame_is_decoded_once_and_no_memory_is_shared(built, monkeypat
     assert is_red(twin[FRONT][1])
 
 
+@pytest.mark.parametrize("size", [None, (1, 1), (1, 3), (3, 1), (5, 7)])
+def test_samples_are_contiguous_and_equal_the_channels_last_batch(built, size):
+    for dtype in ("uint8", "float32"):
+        windows = built.open().windows(depth=True, offsets={FRONT: [0, 1]}, image_size=size, image_dtype=dtype)
+        samples = windows.__getitems__([0, 9])
+        assert all(value.is_contiguous() for value in samples[1].values() if torch.is_tensor(value))
+        assert_same(windows.batch([0, 9]), torch.utils.data.default_collate(samples))
+
+
 def test_normalisation_floats_transforms_and_adapter(built):
     data = built.open()
     plain, statistics = data.windows()[2], data.statistics()["action"]

@@ -1,6 +1,7 @@
 """Local files: reading parts of many, and getting them onto the disk."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -16,9 +17,9 @@ class OpenFile:
         assert self._descriptor is not None
         return os.pread(self._descriptor, length, offset)
 
-    def __del__(self) -> None:
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # At exit, `os` may go before this does.
         if self._descriptor is not None:
-            os.close(self._descriptor)
+            close(self._descriptor)
 
 
 def start_writeback(path: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 
@@ -32,12 +33,15 @@ class Assembler:
         return {key: to_tensor(values) if _is_numeric(values) else _plain(values) for key, values in columns.items()}
 
     def samples(self, anchors: Located) -> list[dict[str, Any]]:
-        """The same frames as separate samples, none of which overlaps another in memory."""
-        columns = self._read(anchors, recycled)
+        """The same frames as separate samples, none of which overlaps another in memory.
+
+        Their pictures are contiguous: torch takes nearly as long to stack channels-last ones as we do to decode them.
+        """
+        columns = self._read(anchors, recycled, contiguous=True)
         split = [_split(values) for values in columns.values()]
         return [dict(zip(columns, sample, strict=True)) for sample in zip(*split, strict=True)]
 
-    def _read(self, anchors: Located, allocate: Allocate) -> dict[str, Any]:
+    def _read(self, anchors: Located, allocate: Allocate, contiguous: bool = False) -> dict[str, Any]:
         rows, pads = dict.fromkeys(self.columns, anchors.rows), {}
         for key, offsets in self.offsets.items():
             wanted = anchors.rows[:, None] + offsets
@@ -47,12 +51,23 @@ class Assembler:
         for key, values in columns.items():
             if isinstance(values, Pixels):
                 pixels = values.values
+                if planar := contiguous and pixels.shape[-1] > 1:
+                    pixels = _planes(pixels, allocate)
                 if self.float_pictures and pixels.dtype == np.uint8:
                     pixels = np.divide(pixels, np.float32(255), out=allocate(pixels.shape, np.float32))
-                columns[key] = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
+                columns[key] = pixels if planar else pixels.swapaxes(-1, -3).swapaxes(-1, -2)
             elif self.normalizer and key in self.normalizer.mean:
                 columns[key] = self.normalizer.normalize(key, values)
         return columns | pads
+
+
+def _planes(pixels: Array, allocate: Allocate) -> Array:
+    """A channels-first copy."""
+    *leading, height, width, channels = pixels.shape
+    planes = allocate((*leading, channels, height, width), pixels.dtype)
+    for picture in np.ndindex(*leading):
+        cv2.split(pixels[picture], list(planes[picture]))
+    return planes
 
 
 def _is_numeric(values: Any) -> bool:
