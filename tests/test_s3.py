@@ -5,6 +5,7 @@ import pickle
 import random
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -20,6 +21,8 @@ from robomind_assets.lake import integrity, lease
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.integrity import Inspector
 from robomind_assets.lake.lock import writer_lock
+from robomind_assets.media import video
+from robomind_assets.media.clips import ClipReader
 from robomind_assets.records import RawFile
 from robomind_assets.sources.hdf5.file import reading
 from robomind_assets.sources.lerobot.files import Folder
@@ -30,7 +33,8 @@ from robomind_assets.storage import s3 as client
 from robomind_assets.storage import transfers
 from tests import oracle
 from tests.equality import assert_same_dataset, frames
-from tests.factories import AGILEX, CAMERAS, FRONT, STAGES, robomind
+from tests.factories import AGILEX, CAMERAS, FRONT, STAGES, Project, robomind
+from tests.lerobot_data import bottle_v21
 from tests.s3_proxy import Proxy
 from tests.s3_server import ACCESS_KEY, SECRET_KEY, free_ports, server, upload
 
@@ -90,6 +94,51 @@ def test_linked_sources_on_s3_are_read_in_place_by_forked_workers(project, s3):
     windows = assert_reads_as(project.warehouse, paths)
     batches = list(windows.loader(batch_size=12, num_workers=1))
     np.testing.assert_array_equal(batches[1][FRONT][5], oracle.colour(paths[1], CAMERAS[0], 5))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:This DataLoader will create")
+@pytest.mark.parametrize("mixed", [False, True])
+def test_workers_ask_for_each_picture_once_and_a_batch_ahead(project, s3, proxy, mixed):
+    pytest.importorskip("torch")
+    project.add("a"), project.add("b")
+    project.build()
+
+    def opened(warehouse):
+        data = rm.open(warehouse)
+        return rm.mix([data.windows(where={"episode_index": each}) for each in (0, 1)]) if mixed else data.windows()
+
+    def asked():
+        return sum(method == "GET" and path.endswith(".blob") for method, path in proxy.requests)
+
+    local, remote = opened(project.warehouse), opened(upload(project.warehouse, s3))
+    proxy.requests.clear()
+    options = {"batch_size": 5, "shuffle": True, "drop_last": True}
+    for ours, expected in zip(remote.loader(**options, num_workers=2), local.loader(**options), strict=True):
+        np.testing.assert_array_equal(ours[FRONT], expected[FRONT])
+    assert asked() == 20 * len(CAMERAS)
+
+    # Torch hands this worker two batches, and it asks for the pictures of a third.
+    proxy.requests.clear()
+    batches = iter(remote.loader(**options, num_workers=1, prefetch_factor=1))
+    next(batches)
+    deadline = time.monotonic() + 30
+    while asked() < 15 * len(CAMERAS) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert asked() == 15 * len(CAMERAS)
+
+
+def test_video_that_is_expected_is_fetched_once(tmp_path, s3, proxy):
+    project = Project(tmp_path, dataset="bottle")
+    bottle_v21(project.data / "bottle")
+    project.build([stage for stage in STAGES if stage.__name__ != "check_episodes"])
+    local, remote = project.open().source, rm.open(upload(project.warehouse, s3)).source
+    key = local.record.cameras[0]["key"]
+    clip, reader = remote.clip(1, key), ClipReader()
+    proxy.requests.clear()
+    reader.expect([(clip, frame) for frame in (7, 30, 41)])
+    for wanted in ([7], [30, 41]):
+        np.testing.assert_array_equal(reader.decode(clip, wanted), ClipReader().decode(local.clip(1, key), wanted))
+    assert Counter(method for method, _ in proxy.requests)["GET"] == len(video.frames_needed(clip.track, (7, 30, 41)))
 
 
 def test_an_hdf5_file_costs_a_few_requests_however_many_pictures_it_has(project, s3, proxy):

@@ -1,8 +1,9 @@
 """Reading stored pictures: one positioned read and one checksum each, from the warehouse or from a linked source."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import starmap
@@ -72,6 +73,7 @@ class ClipReader:
     """Reads and decodes frames of clips. Its files and decoders are few, and none crosses a fork or a pickle."""
 
     _requests: ThreadPoolExecutor | None
+    _expected: dict[tuple[str, int], Future[bytes]]
 
     def __init__(self, options: storage.Options = None, relink: Callable[[Clip], Clip] | None = None) -> None:
         """`relink` says where else to look for a linked clip that fails. The checksums decide whether it is there."""
@@ -83,12 +85,21 @@ class ClipReader:
 
     def fetch(self, frames: Sequence[tuple[Clip, int]]) -> Iterator[bytes]:
         """The stored bytes of each frame, in order. Object stores are asked for many at once."""
-        if self._pid != os.getpid():
-            self._reset()
+        self._leave_parent()
         if not _any_remote(frames):
             return starmap(self._read, frames)
-        self._requests = self._requests or ThreadPoolExecutor(CONCURRENT_REQUESTS)
-        return self._requests.map(lambda each: self._read(*each), frames)
+        return _results(deque(starmap(self._request, frames)))
+
+    def expect(self, frames: Sequence[tuple[Clip, int]]) -> None:
+        """Ask an object store now for what decoding these frames will need, and forget what else was expected."""
+        self._leave_parent()
+        needed = {
+            _place(clip, each): (clip, each)
+            for clip, frame in frames
+            if storage.is_remote(clip.file) and clip.has_picture(frame)
+            for each in (video.frames_needed(clip.track, [frame]) if clip.camera.is_video else [frame])
+        }
+        self._expected = {place: self._request(*each) for place, each in needed.items()}
 
     def decode_into(self, frames: Sequence[tuple[Clip, int]], outs: Iterable[Array]) -> None:
         """Decode each frame into its own (height, width, channels) array, resizing to fit."""
@@ -123,7 +134,7 @@ class ClipReader:
         ahead = [
             (clip, frame)
             for clip, frames in wanted.items()
-            if storage.is_remote(clip.file) and len(wanted) + len(frames) > 2
+            if storage.is_remote(clip.file) and (self._expected or len(wanted) + len(frames) > 2)
             for frame in video.frames_needed(clip.track, (frame for frame, _ in frames))
         ]
         fetched = dict(zip(ahead, self.fetch(ahead), strict=True))
@@ -140,11 +151,20 @@ class ClipReader:
                 except ValueError as error:
                     raise UndecodablePicture.because(clip.origin(frame), error) from error
 
+    def _request(self, clip: Clip, frame: int) -> Future[bytes]:
+        self._requests = self._requests or ThreadPoolExecutor(CONCURRENT_REQUESTS)
+        return self._expected.pop(_place(clip, frame), None) or self._requests.submit(self._read, clip, frame)
+
+    def _leave_parent(self) -> None:
+        if self._pid != os.getpid():
+            self._reset()
+
     def _reset(self) -> None:
         self._pid = os.getpid()
         # An evicted file closes when the last read that holds it ends.
         self._open = lru_cache(MAX_OPEN_FILES)(disk.OpenFile)
         self._requests = None
+        self._expected = {}
         self._decoders = video.Decoders()
 
     def _read(self, clip: Clip, frame: int) -> bytes:
@@ -170,6 +190,19 @@ class ClipReader:
             self._open.cache_clear()  # The file may be put right before the next read.
             raise clip.damaged(frame, f"{clip.file} has changed since it was stored. {_remedy(clip)}")
         return data
+
+
+def _place(clip: Clip, frame: int) -> tuple[str, int]:
+    return clip.file, clip.spans.item(frame, 0)
+
+
+def _results(requests: deque[Future[bytes]]) -> Iterator[bytes]:
+    try:
+        while requests:
+            yield requests.popleft().result()
+    finally:
+        for each in requests:
+            each.cancel()
 
 
 def _any_remote(frames: Sequence[tuple[Clip, int]]) -> bool:

@@ -41,12 +41,17 @@ class Assembler:
         split = [_split(values) for values in columns.values()]
         return [dict(zip(columns, sample, strict=True)) for sample in zip(*split, strict=True)]
 
-    def _read(self, anchors: Located, allocate: Allocate, contiguous: bool = False) -> dict[str, Any]:
+    def rows(self, anchors: Located) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The rows of each column, and the masks of those that stand in for rows past an edge."""
         rows, pads = dict.fromkeys(self.columns, anchors.rows), {}
         for key, offsets in self.offsets.items():
             wanted = anchors.rows[:, None] + offsets
             rows[key] = np.minimum(np.maximum(wanted, anchors.first[:, None]), anchors.last[:, None])
             pads[f"{key}_is_pad"] = rows[key] != wanted
+        return rows, pads
+
+    def _read(self, anchors: Located, allocate: Allocate, contiguous: bool = False) -> dict[str, Any]:
+        rows, pads = self.rows(anchors)
         columns: dict[str, Any] = self.store.read(rows, recycled if self.float_pictures else allocate)
         for key, values in columns.items():
             if isinstance(values, Pixels):

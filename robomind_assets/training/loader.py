@@ -27,6 +27,9 @@ class Samples(Dataset[Any]):
         """What `default_collate` makes of these samples. `lend` is for `Loader`'s workers."""
         return default_collate(self.__getitems__(indices))
 
+    def expect(self, indices: Sequence[int]) -> None:
+        """These samples will be read next, so an object store may be asked for them now."""
+
     def loader(
         self,
         batch_size: int = 1,
@@ -64,6 +67,7 @@ class Order:
     world_size: int
     epoch: int = 0
     first_batch: int = 0
+    workers: int = 0
 
     @property
     def _per_rank(self) -> int:
@@ -79,8 +83,21 @@ class Order:
             else np.arange(self.samples)
         )
         own = order[np.arange(self.rank, self._per_rank * self.world_size, self.world_size) % self.samples]
+        own = own[: len(self) * self.batch_size]
+
+        def indices(batch: int) -> Any:
+            return own[batch * self.batch_size : (batch + 1) * self.batch_size].tolist()
+
         for batch in range(self.first_batch, len(self)):
-            yield own[batch * self.batch_size : (batch + 1) * self.batch_size].tolist()
+            yield _Turn(indices(batch), indices(batch + self.workers)) if self.workers else indices(batch)
+
+
+class _Turn(list[int]):
+    """A batch's indices, with those of the same worker's next batch. Torch deals batches out in turn."""
+
+    def __init__(self, indices: list[int], following: list[int]) -> None:
+        super().__init__(indices)
+        self.following = following
 
 
 class Loader(DataLoader[Any]):
@@ -89,6 +106,8 @@ class Loader(DataLoader[Any]):
     def __init__(self, samples: Samples, order: Order, **options: Any) -> None:
         super().__init__(_Batches(samples), batch_sampler=order, collate_fn=_as_it_is, **options)
         self._order, self._epoch, self._done, self._begun = order, 0, 0, False
+        # Only workers read ahead: the main process may fork, which is unsafe while requests are under way.
+        order.workers = self.num_workers if self.in_order else 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self._begun:
@@ -137,6 +156,8 @@ class _Batches(Dataset[Any]):
         return self.samples[index]
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
+        if isinstance(indices, _Turn):
+            self.samples.expect([*indices, *indices.following])
         return self.samples.batch(indices, lend=get_worker_info() is not None)
 
 

@@ -1,13 +1,14 @@
 """Several datasets as one, each with its share of the samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from robomind_assets.errors import RobomindError
+from robomind_assets.layout import Array
 from robomind_assets.training.anchors import in_range
 from robomind_assets.training.loader import Samples
 from robomind_assets.training.windows import Windows
@@ -39,19 +40,23 @@ class Mixture(Samples):
         return int(self._starts[-1])
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        wanted = in_range(indices, len(self))
-        owners = np.searchsorted(self._starts, wanted, side="right") - 1
-        samples: list[Any] = [None] * len(wanted)
-        for number, dataset in enumerate(self._datasets):
-            places = np.flatnonzero(owners == number)
-            # Repeats are spread evenly over the dataset, not heaped on its first episodes.
-            own = (
-                (wanted[places] - self._starts[number])
-                * len(dataset)
-                // (self._starts[number + 1] - self._starts[number])
-            )
-            for place, sample in zip(places, dataset.__getitems__(own.tolist()), strict=True):
+        samples: list[Any] = [None] * len(indices)
+        for number, (dataset, places, own) in enumerate(self._shares(indices)):
+            for place, sample in zip(places, dataset.__getitems__(own), strict=True):
                 samples[place] = (
                     sample | {"dataset_index": torch.tensor(number)} if isinstance(sample, dict) else sample
                 )
         return samples
+
+    def expect(self, indices: Sequence[int]) -> None:
+        for dataset, _, own in self._shares(indices):
+            dataset.expect(own)
+
+    def _shares(self, indices: Sequence[int]) -> Iterator[tuple[Windows, Array, list[int]]]:
+        """Each dataset, with the places of its samples among these, and its own indices of them."""
+        wanted = in_range(indices, len(self))
+        owners = np.searchsorted(self._starts, wanted, side="right") - 1
+        for number, dataset in enumerate(self._datasets):
+            places, (start, stop) = np.flatnonzero(owners == number), self._starts[number : number + 2]
+            # Repeats are spread evenly over the dataset, not heaped on its first episodes.
+            yield dataset, places, ((wanted[places] - start) * len(dataset) // (stop - start)).tolist()

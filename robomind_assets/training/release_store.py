@@ -107,6 +107,17 @@ class ReleaseStore:
             out[...] = decoded
         return read
 
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether any picture is in an object store."""
+        linked = pc.match_substring(self.release.episodes["linked_path"], "://")
+        return storage.is_remote(self.release.warehouse) or bool(pc.any(linked).as_py())
+
+    def expect(self, rows: Mapping[str, Array]) -> None:
+        """These rows will be read next."""
+        by_camera = (self._pictures(key, each.ravel()) for key, each in rows.items() if key in self.columns.cameras)
+        self._reader.expect([frame for frames in by_camera for frame in frames])
+
     def _locate(self, rows: Array) -> tuple[Array, Array]:
         """The episode position and frame of each row."""
         positions = self.release.starts.searchsorted(rows, "right") - 1

@@ -119,6 +119,11 @@ class Windows(Samples):
             return super().batch(indices)
         return self._assembler.batch(self._anchors.locate(indices), lend)
 
+    def expect(self, indices: Sequence[int]) -> None:
+        if self._store.is_remote:
+            rows, _ = self._assembler.rows(self._anchors.locate(indices))
+            self._store.expect(rows)
+
     @property
     def features(self) -> dict[str, object]:
         """What must be equal for samples to share a batch, by column."""
