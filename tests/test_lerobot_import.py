@@ -482,6 +482,9 @@ def test_a_dataset_without_a_state(copy):
     edit_info(root, lambda info: info["features"].pop("observation.state"))
     build(project)
     assert set(project.open().windows()[0]) == {"action", TOP, "episode_index", "frame_index", "task"}
+    project.configure('action = "next_state"')
+    with pytest.raises(RobomindError, match=r"needs a state\. Set `state` to some of: .*action"):
+        build(project)
 
 
 @pytest.mark.parametrize("text", ["{", '{"codebase_version": "v1.6", "fps": 5, "features": {}}'])

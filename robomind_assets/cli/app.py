@@ -28,7 +28,9 @@ app = typer.Typer(
 )
 
 Datasets: TypeAlias = Annotated[list[str] | None, typer.Argument(metavar="DATASET", help="Default: all of them.")]
-Dataset: TypeAlias = Annotated[str | None, typer.Argument(help="May be left out if the warehouse holds only one.")]
+Dataset: TypeAlias = Annotated[
+    str | None, typer.Argument(metavar="DATASET", help="May be left out if the warehouse holds only one.")
+]
 Data: TypeAlias = Annotated[str | None, typer.Option(metavar="DIR", help="The source files. Default: ROBOMIND_DATA.")]
 Warehouse: TypeAlias = Annotated[
     str | None, typer.Option(metavar="DIR", help="Default: ROBOMIND_WAREHOUSE, else ./warehouse.")

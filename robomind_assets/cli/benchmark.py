@@ -135,7 +135,9 @@ def compare(
 
 @commands.command()
 def peers(
-    dataset: Annotated[str | None, typer.Argument(help="May be left out if the data folder holds only one.")] = None,
+    dataset: Annotated[
+        str | None, typer.Argument(metavar="DATASET", help="May be left out if the data folder holds only one.")
+    ] = None,
     data: Data = None,
     work: Annotated[Path, typer.Option(metavar="DIR", help="Keeps the converted stores.")] = Path("robomind-peers"),
     episodes: Annotated[int, typer.Option(metavar="N", min=1, help="Take the first N successful ones.")] = 3,

@@ -11,6 +11,7 @@ from robomind_assets.errors import BadEpisode, RobomindError, UnknownLayout, unk
 from robomind_assets.layout import Recipe, Signal
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE, Robot
+from robomind_assets.sources.recipes import named_recipe
 
 CUSTOM = "custom"
 
@@ -67,18 +68,9 @@ def _fits(robot: Robot, signals: Mapping[str, Signal], strictly: bool) -> bool:
 
 
 def recipe(robot: Robot, signals: Mapping[str, Signal]) -> Recipe:
-    """The robot's recipe for these signals, with a name for every component."""
     state = _take(robot, "state", robot.state, signals)
-    state_names = _names("state_names", robot.state_names, state)
-    next_state = robot.action == (NEXT_STATE,)
-    action = state if next_state else _take(robot, "action", robot.action, signals)
-    return Recipe(
-        state=tuple(signal.name for signal in state),
-        action=tuple(signal.name for signal in action),
-        next_state=next_state,
-        state_names=state_names,
-        action_names=_names("action_names", robot.action_names or (state_names if next_state else ()), action),
-    )
+    action = None if robot.action == (NEXT_STATE,) else _take(robot, "action", robot.action, signals)
+    return named_recipe(state, action, robot.state_names, robot.action_names, _component_names)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -103,15 +95,8 @@ def _take(robot: Robot, feature: str, paths: tuple[str, ...], signals: Mapping[s
     return taken
 
 
-def _names(setting: str, given: tuple[str, ...], signals: list[Signal]) -> tuple[str, ...]:
-    made = [
-        f"{signal.name.removesuffix('_align/data').rpartition('/')[2]}_{i}"
-        for signal in signals
-        for i in range(signal.width)
-    ]
-    if given and len(given) != len(made):
-        raise BadEpisode(f"There are {len(given)} {setting} for {len(made)} components. Correct robomind.toml.")
-    return given or tuple(made)
+def _component_names(signal: Signal) -> list[str]:
+    return [f"{signal.name.removesuffix('_align/data').rpartition('/')[2]}_{i}" for i in range(signal.width)]
 
 
 def check(settings: DatasetSettings) -> None:

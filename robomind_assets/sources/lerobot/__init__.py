@@ -18,6 +18,7 @@ from robomind_assets.sources.lerobot.episode import describe, read
 from robomind_assets.sources.lerobot.files import Folder
 from robomind_assets.sources.lerobot.info import INFO, RATE, is_ignored, read_info
 from robomind_assets.sources.lerobot.listing import Place, list_episodes
+from robomind_assets.sources.recipes import named_recipe
 
 __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
 
@@ -98,23 +99,18 @@ def interpret(found: Description, settings: DatasetSettings) -> Description:
 def _recipe(signals: Mapping[str, Signal], settings: DatasetSettings) -> Recipe:
     numbers = {name: signal for name, signal in signals.items() if signal.dtype != "str"}
 
-    def take(setting: str, chosen: tuple[str, ...], usual: str, names: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    def take(setting: str, chosen: tuple[str, ...], usual: str) -> list[Signal]:
         chosen = chosen or ((usual,) if usual in numbers else ())
         if missing := [name for name in chosen if name not in numbers]:
             raise BadEpisode(f"`{setting}` in robomind.toml names {missing[0]}. Choose from: {', '.join(numbers)}.")
-        made = tuple(name for each in chosen for name in _component_names(numbers[each]))
-        if names and len(names) != len(made):
-            raise BadEpisode(
-                f"There are {len(names)} {setting}_names for {len(made)} components. Correct robomind.toml."
-            )
-        return chosen, names or made
+        return [numbers[name] for name in chosen]
 
-    state, state_names = take("state", settings.state, STATE, settings.state_names)
-    if next_state := settings.action == (NEXT_STATE,):
-        action, action_names = take("action", state or (STATE,), STATE, settings.action_names or state_names)
-    else:
-        action, action_names = take("action", settings.action, ACTION, settings.action_names)
-    return Recipe(state=state, action=action, next_state=next_state, state_names=state_names, action_names=action_names)
+    next_state = settings.action == (NEXT_STATE,)
+    state = take("state", settings.state, STATE)
+    if next_state and not state:
+        raise BadEpisode(f'`action = "{NEXT_STATE}"` needs a state. Set `state` to some of: {", ".join(numbers)}.')
+    action = None if next_state else take("action", settings.action, ACTION)
+    return named_recipe(state, action, settings.state_names, settings.action_names, _component_names)
 
 
 def _component_names(signal: Signal) -> Sequence[str]:
