@@ -5,7 +5,9 @@ the bucket that each quantile lies in. The second counts the lower halves within
 Parts of the data are summarised apart, in any process, and merged.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,23 +18,52 @@ HALF = 16
 SIGN = np.uint32(1 << 31)
 
 
-@dataclass(frozen=True)
-class Counts:
-    """How often each key occurs. A key is a component's number followed by the bits of a value."""
+class Tally(NamedTuple):
+    """How often each key occurs, in the keys' order. A key is a component's number followed by the bits of a value."""
 
     keys: Array
     counts: Array
 
+
+@dataclass(frozen=True)
+class Counts:
+    """A sum of tallies. Only those of like size are merged, or adding many small ones would take quadratic time."""
+
+    parts: tuple[Tally, ...]
+
     @classmethod
     def of(cls, keys: Array) -> "Counts":
-        return cls(*np.unique(keys, return_counts=True))
+        return cls((Tally(*np.unique(keys, return_counts=True)),))
 
     def __add__(self, other: "Counts") -> "Counts":
-        keys = np.concatenate([self.keys, other.keys])
-        order = np.argsort(keys, kind="stable")  # Merges two sorted runs in linear time.
-        keys, counts = keys[order], np.concatenate([self.counts, other.counts])[order]
-        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-        return Counts(keys[firsts], np.add.reduceat(counts, firsts) if len(keys) else counts)
+        parts = [*self.parts, other.whole()]
+        while len(parts) > 1 and 2 * len(parts[-1].keys) >= len(parts[-2].keys):
+            parts[-2:] = [_merged(parts[-2:])]
+        return Counts(tuple(parts))
+
+    def whole(self) -> Tally:
+        return _merged(self.parts) if len(self.parts) > 1 else self.parts[0]
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The bucket of the values on either side of each quantile of each component, and their rank within it."""
+
+    buckets: Array
+    within: Array
+    fractions: Array
+
+    @property
+    def wanted_buckets(self) -> Array:
+        return np.asarray(np.unique(self.buckets))
+
+    def quantiles(self, refined: Counts) -> dict[str, Array]:
+        """What `np.quantile` gives, from the sum of `refine` over the same rows, for these buckets at least."""
+        keys, counts = refined.whole()
+        ends = np.cumsum(counts)
+        before = (ends - counts)[np.searchsorted(keys, self.buckets << HALF)]
+        below, above = _values(keys[np.searchsorted(ends, before + self.within, side="right")])
+        return dict(zip(QUANTILES, below + (above - below) * self.fractions[:, None], strict=True))
 
 
 @dataclass(frozen=True)
@@ -68,33 +99,28 @@ class Summary:
     def std(self) -> Array:
         return np.asarray((self.squares / self.count) ** 0.5)
 
-    def wanted_buckets(self) -> Array:
-        return np.asarray(np.unique(self._locate()[0]))
-
-    def quantiles(self, refined: Counts) -> dict[str, Array]:
-        """What `np.quantile` gives, from the sum of `refine` over the same rows."""
-        buckets, ranks = self._locate()
-        ends = np.cumsum(refined.counts)
-        before = (ends - refined.counts)[np.searchsorted(refined.keys, buckets << HALF)]
-        below, above = _values(refined.keys[np.searchsorted(ends, before + ranks, side="right")])
-        return dict(zip(QUANTILES, below + (above - below) * (self._positions() % 1)[:, None], strict=True))
-
-    def _positions(self) -> Array:
-        return np.array([quantile * (self.count - 1) for quantile in QUANTILES.values()])
-
-    def _locate(self) -> tuple[Array, Array]:
-        """The bucket of the values on either side of each quantile of each component, and their rank within it."""
-        sides = np.stack([np.floor(self._positions()), np.ceil(self._positions())]).astype(np.int64)
+    def ranks(self) -> Ranks:
+        positions = np.array([quantile * (self.count - 1) for quantile in QUANTILES.values()])
+        sides = np.stack([np.floor(positions), np.ceil(positions)]).astype(np.int64)
         ranks = sides[..., None] + np.arange(len(self.mean)) * self.count
-        ends = np.cumsum(self.buckets.counts)
+        keys, counts = self.buckets.whole()
+        ends = np.cumsum(counts)
         found = np.searchsorted(ends, ranks, side="right")
-        return self.buckets.keys[found], ranks - (ends - self.buckets.counts)[found]
+        return Ranks(keys[found], ranks - (ends - counts)[found], positions % 1)
 
 
 def refine(values: Array, buckets: Array) -> Counts:
     """The second pass over some rows."""
     keys = _keys(values)
     return Counts.of(keys[np.isin(keys >> HALF, buckets)])
+
+
+def _merged(tallies: Sequence[Tally]) -> Tally:
+    keys, counts = map(np.concatenate, zip(*tallies, strict=True))
+    order = np.argsort(keys, kind="stable")  # Merges sorted runs in linear time.
+    keys, counts = keys[order], counts[order]
+    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return Tally(keys[firsts], np.add.reduceat(counts, firsts) if len(keys) else counts)
 
 
 def _keys(values: Array) -> Array:

@@ -12,7 +12,7 @@ import pytest
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import ledger
 from robomind_assets.records import StatisticsRow
-from robomind_assets.stages import verification
+from robomind_assets.stages import train_statistics, verification
 from tests import faults
 from tests.factories import STAGES, Project, robomind
 from tests.faults import add, clone, flip, folder, jpegs, verify
@@ -206,6 +206,39 @@ def test_wrong_statistics_are_found_and_measured_again(project):
     project.build()
     faults.assert_holds(project, paths, "v2")
     assert found(project) == [("train_statistics", ["v1"])]
+
+
+def test_releases_that_only_add_episodes_share_their_passes_and_not_their_faults(project, monkeypatch):
+    add(project, "a", split="val")
+    project.build()
+    for name in "bcd":
+        add(project, name)
+        project.build(STAGES[:-1])
+        if name == "c":
+            rows = project.db.rows(StatisticsRow)
+            rows[1].q10[0] += 1e-6
+            project.db.replace(StatisticsRow, rows)
+        project.build()
+    add(project, "e", split="val")
+    project.build()
+    add(project, "b", seed=1)
+    project.build()
+    passes, compute = [], train_statistics.compute
+
+    def noting(run, steps):
+        passes.append([len(groups) for _, groups in steps])
+        return compute(run, steps)
+
+    monkeypatch.setattr(train_statistics, "compute", noting)
+    assert found(project) == [("train_statistics", ["v3"])]
+    assert passes == [[0, 1, 1, 1, 0], [3]]
+
+
+def test_frames_that_do_not_read_are_no_fault_of_the_releases_before_them(built):
+    project, paths = built
+    for path in faults.data_files(project, "v2") - faults.data_files(project, "v1"):
+        path.write_bytes(b"")
+    assert found(project) == [(project.key(paths[2]), ["v2"])]
 
 
 def test_lost_tags_manifests_and_deletions(built):

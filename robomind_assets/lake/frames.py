@@ -116,14 +116,16 @@ class Frames:
         database.alter(TABLE, changes)
         return Frames.open(database)
 
-    def groups(self, episodes: Iterable[E]) -> list["Group[E]"]:
-        """The file groups that hold these episodes, in the table's order."""
+    def groups(self, episodes: Iterable[E], live_files: Iterable[DataFile] | None = None) -> list["Group[E]"]:
+        """The file groups that hold these episodes, in the table's order. Pass the table's files if you have them."""
         wanted = sorted(episodes, key=lambda each: each.first_row_id)
         if not wanted:
             return []
         snapshot: Any = internals.snapshot_of(self.table)
+        if live_files is None:
+            live_files = internals.live_files(self.table, snapshot, [each.first_row_id for each in wanted])
         files = defaultdict(list)
-        for file in internals.live_files(self.table, snapshot, [each.first_row_id for each in wanted]):
+        for file in live_files:
             files[file.first_row_id].append(file)
         starts = sorted(files)
         members = defaultdict(list)
@@ -154,6 +156,11 @@ class Group(Generic[E]):
     @property
     def row_count(self) -> int:
         return int(max(file.row_count for file in self.files))
+
+    @property
+    def file_names(self) -> frozenset[str]:
+        """They differ between releases as columns are derived again."""
+        return frozenset(file.file_name for file in self.files)
 
     def rows(self, episode: Stored) -> slice:
         start = episode.first_row_id - self.first_row_id

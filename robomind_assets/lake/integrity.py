@@ -1,6 +1,6 @@
 """Reading stored files back, to tell whether they still hold what was written. Each check returns a fault or None."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,9 +32,9 @@ def file_fault(file: DataFile) -> str | None:
     return None
 
 
-def live_row_count(frames: Frames, snapshot: Snapshot) -> int:
+def live_row_count(frames: Frames, snapshot: Snapshot, live_files: Iterable[DataFile]) -> int:
     """The rows that any Paimon engine would read."""
-    groups = {file.first_row_id: file.row_count for file in internals.live_files(frames.table, snapshot)}
+    groups = {file.first_row_id: file.row_count for file in live_files}
     deleted = internals.deleted_rows(frames.table, snapshot).values()
     return int(sum(groups.values()) - sum(vector.get_cardinality() for vector in deleted))
 

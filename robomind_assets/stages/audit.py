@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import integrity, internals
@@ -16,14 +14,12 @@ from robomind_assets.lake.database import Database
 from robomind_assets.lake.frames import TABLE as FRAMES
 from robomind_assets.lake.frames import Frames, Group
 from robomind_assets.lake.history import History
-from robomind_assets.layout import digest
 from robomind_assets.records import LedgerRow, RawFile, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
-from robomind_assets.stages import train_statistics
+from robomind_assets.stages.audit_statistics import StatisticsAudit
 from robomind_assets.stages.engines import WorkerDied
 from robomind_assets.stages.run import Run
 
 BAD_TAG = "is missing, torn, or not of the recorded snapshot."
-MEASURES = ("count", "min", "max", "mean", "std", "q01", "q10", "q50", "q90", "q99")
 
 
 @dataclass(frozen=True)
@@ -49,10 +45,11 @@ class Audit:
     def __init__(self, run: Run) -> None:
         self.run, self.db = run, run.db
         self.pictures = self.picture_bytes = 0
-        # By the names of their files: a group's files differ between releases as columns are derived again.
         self._groups: dict[frozenset[str], tuple[Group[Any], dict[tuple[object, ...], _Copy]]] = {}
         self._table_faults: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._known: dict[str, str | None] = {}
+        self._statistics = StatisticsAudit(run)
+        self._manifests: internals.Manifests | None = None
 
     def check_tables(self, name: str) -> None:
         with self._blaming(ReleaseRow.table, name):
@@ -73,9 +70,7 @@ class Audit:
             yield
         except Exception as error:  # Damaged metadata fails in any way that its decoder can.
             storage.refuse_outage(error)
-            ours = isinstance(error, RobomindError)
-            cause = str(error) if ours else f"It does not read back ({type(error).__name__}: {error})."
-            self._table_faults[table, cause].append(name)
+            self._table_faults[table, _in_words(error)].append(name)
 
     def _check_tag(self, table: str, name: str, snapshot_id: int | None) -> None:
         history = History(self.db, table)
@@ -94,39 +89,31 @@ class Audit:
     def _check_content(self, release: ReleaseRow) -> None:
         name, frames = release.name, Frames.open(self.db, release.name)
         episodes = self._rows(ReleasedEpisode, name)
-        groups = frames.groups(episodes)
+        snapshot = History(self.db, FRAMES).tag(name)
+        self._manifests = self._manifests or internals.Manifests(frames.table)
+        files = self._manifests.live_files(snapshot)
+        groups = frames.groups(episodes, files)
         for group in groups:
-            _, copies = self._groups.setdefault(_files(group), (group, {}))
+            _, copies = self._groups.setdefault(group.file_names, (group, {}))
             for each in group.episodes:
-                identity = each.first_row_id, each.streams, each.linked_path, *each.renditions
+                identity = each.first_row_id, each.layout, each.linked_path, *each.renditions
                 copies.setdefault(identity, _Copy(each)).releases.append(name)
         stored = sum(each.frame_count for each in self._rows(LedgerRow, name) if each.stored)
         counts = (
             (ReleasedEpisode.table, "episodes", len(episodes), release.episode_count),
             (ReleasedEpisode.table, "frames", sum(each.frame_count for each in episodes), release.frame_count),
             (RejectedEpisode.table, "episodes", len(self.db.tagged(RejectedEpisode, name)), release.rejected_count),
-            (FRAMES, "rows", integrity.live_row_count(frames, History(self.db, FRAMES).tag(name)), stored),
+            (FRAMES, "rows", integrity.live_row_count(frames, snapshot, files), stored),
         )
         for table, noun, found, recorded in counts:
             if found != recorded:
                 self._table_faults[table, f"It holds {found:,} {noun}, and {recorded:,} are on record."].append(name)
         with self._blaming(StatisticsRow.table, name):
-            if fault := self._statistics_fault(release, groups):
-                raise RobomindError(fault)
+            self._statistics.add(release, self._rows(StatisticsRow, name), groups)
 
-    def _statistics_fault(self, release: ReleaseRow, groups: list[Group[ReleasedEpisode]]) -> str | None:
-        trained = ([each for each in group.episodes if each.default and each.split == "train"] for group in groups)
-        groups = [
-            Group(g.frames, g.snapshot_id, g.files, kept) for g, kept in zip(groups, trained, strict=True) if kept
-        ]
-        stored = self._rows(StatisticsRow, release.name)
-        covered = [(each.first_row_id, each.start_frame, each.stop_frame) for g in groups for each in g.episodes]
-        key = digest(stored, covered, [sorted(_files(group)) for group in groups])
-        if key not in self._known:
-            measured = train_statistics.compute(self.run, groups, release.statistics_version)
-            same = len(stored) == len(measured) and all(map(_agree, _by_feature(stored), _by_feature(measured)))
-            self._known[key] = None if same else "The statistics are not those of the frames."
-        return self._known[key]
+    def check_statistics(self) -> None:
+        for name, cause in self._statistics.faults():
+            self._table_faults[StatisticsRow.table, _in_words(cause)].append(name)
 
     def check_episodes(self) -> None:
         """One task for each range of rows, with every set of files that it has had, so that they share their reads."""
@@ -142,7 +129,7 @@ class Audit:
         inspect = partial(_inspect, self.run.dataset.storage_options)
         with self.run.progress.task("Checking episodes", sum(len(keys) for _, keys in tasks)) as advance:
             for (groups, keys), result in self.run.engine.map(inspect, tasks):
-                checked = [each for group in groups for each in self._groups[_files(group)][1].values()]
+                checked = [each for group in groups for each in self._groups[group.file_names][1].values()]
                 if isinstance(result, WorkerDied):
                     result = ["Reading its files crashed a worker, twice."] * len(checked), 0, 0
                 for copy, fault in zip(checked, result[0], strict=True):
@@ -175,21 +162,9 @@ def _inspect(
     return faults, inspector.pictures, inspector.picture_bytes
 
 
-def _files(group: Group[Any]) -> frozenset[str]:
-    return frozenset(file.file_name for file in group.files)
-
-
-def _by_feature(rows: list[StatisticsRow]) -> list[StatisticsRow]:
-    return sorted(rows, key=lambda row: row.feature)
-
-
-def _agree(stored: StatisticsRow, measured: StatisticsRow) -> bool:
-    """Up to rounding: stored statistics outlive a repair, which regroups the frames and so reorders the sums."""
-    pairs = [(getattr(stored, name), getattr(measured, name)) for name in MEASURES]
-    tolerance = 1e-9 * np.abs([*measured.min, *measured.max]).max()
-    return (stored.feature, stored.version) == (measured.feature, measured.version) and all(
-        np.shape(a) == np.shape(b) and np.allclose(a, b, 0, tolerance if np.ndim(a) else 0) for a, b in pairs
-    )
+def _in_words(cause: Exception | str) -> str:
+    ours = isinstance(cause, RobomindError | str)
+    return str(cause) if ours else f"It does not read back ({type(cause).__name__}: {cause})."
 
 
 def current_rows(db: Database, record: Any) -> list[Any]:

@@ -1,9 +1,9 @@
 """Statistics of the state and the action over the frames that default training sees."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from robomind_assets.layout import Array
 from robomind_assets.records import ReleasedEpisode, StatisticsRow
 from robomind_assets.stages.run import Run
 from robomind_assets.stages.selection import select
-from robomind_assets.summaries import Counts, Summary, refine
+from robomind_assets.summaries import Counts, Ranks, Summary, refine
 
 Mergeable = TypeVar("Mergeable", Summary, Counts)
+# The version of some statistics, and the groups that they cover beyond those of the steps before.
+Step: TypeAlias = tuple[str, Sequence[Group[ReleasedEpisode]]]
 
 
 @dataclass(frozen=True)
@@ -29,24 +31,31 @@ def refresh_train_statistics(run: Run) -> Measured:
     version, stored = selection.statistics_version, run.db.rows(StatisticsRow)
     if stored and stored[0].version == version:
         return Measured(stored, len(selection.train), False)
-    rows = compute(run, Frames.open(run.db).groups(selection.train), version)
+    (rows,) = compute(run, [(version, Frames.open(run.db).groups(selection.train))])
     return Measured(rows, len(selection.train), run.db.replace(StatisticsRow, rows))
 
 
-def compute(run: Run, groups: Sequence[Group[ReleasedEpisode]], version: str) -> list[StatisticsRow]:
-    summaries = _merge(groups, run.map_groups("Measuring", _summarise, groups, light=True))
-    wanted = {key: summary.wanted_buckets() for key, summary in summaries.items()}
-    refined = _merge(groups, run.map_groups("Finding quantiles", partial(_refine, wanted), groups, light=True))
-    return [
-        StatisticsRow(
-            feature=key,
-            version=version,
-            count=summary.count,
-            **{name: getattr(summary, name).tolist() for name in ("min", "max", "mean", "std")},
-            **{name: values.tolist() for name, values in summary.quantiles(refined[key]).items()},
-        )
-        for key, summary in summaries.items()
+def compute(run: Run, steps: Sequence[Step]) -> list[list[StatisticsRow]]:
+    """The statistics after each step, in two passes over them all."""
+    first = [
+        {key: (_moments(summary), summary.ranks()) for key, summary in summaries.items()}
+        for summaries in _running_totals(run, "Measuring", _summarise, steps)
     ]
+    wanted = {key: np.unique([each[key][1].buckets for each in first if each]) for key in first[-1]}
+    second = _running_totals(run, "Finding quantiles", partial(_refine, wanted), steps)
+    return [
+        [_row(key, version, *each, refined[key]) for key, each in features.items()]
+        for (version, _), features, refined in zip(steps, first, second, strict=True)
+    ]
+
+
+def _moments(summary: Summary) -> dict[str, Any]:
+    return {"count": summary.count} | {name: getattr(summary, name).tolist() for name in ("min", "max", "mean", "std")}
+
+
+def _row(feature: str, version: str, moments: dict[str, Any], ranks: Ranks, refined: Counts) -> StatisticsRow:
+    quantiles = {name: values.tolist() for name, values in ranks.quantiles(refined).items()}
+    return StatisticsRow(feature=feature, version=version, **moments, **quantiles)
 
 
 def _kept_frames(group: Group[ReleasedEpisode]) -> Iterator[tuple[str, Array]]:
@@ -63,16 +72,18 @@ def _refine(buckets: dict[str, Array], group: Group[ReleasedEpisode]) -> dict[st
     return {key: refine(values, buckets[key]) for key, values in _kept_frames(group)}
 
 
-def _merge(
-    groups: Sequence[Group[ReleasedEpisode]], results: Iterable[tuple[Group[ReleasedEpisode], dict[str, Mergeable]]]
-) -> dict[str, Mergeable]:
-    """Sum in the groups' order, however they finish, so that every engine rounds alike."""
+def _running_totals(
+    run: Run, label: str, function: Callable[[Group[ReleasedEpisode]], dict[str, Mergeable]], steps: Sequence[Step]
+) -> Iterator[dict[str, Mergeable]]:
+    """Sums in the groups' order, however they finish, so that every engine rounds alike."""
+    results = run.map_groups(label, function, (group for _, groups in steps for group in groups), light=True)
     total: dict[str, Mergeable] = {}
     early: dict[int, dict[str, Mergeable]] = {}
-    due = [group.first_row_id for group in reversed(groups)]
-    for group, result in results:
-        early[group.first_row_id] = result
-        while due and due[-1] in early:
-            for key, part in early.pop(due.pop()).items():
-                total[key] = total[key] + part if key in total else part
-    return total
+    for _, groups in steps:
+        for due in groups:
+            while due.first_row_id not in early:
+                group, result = next(results)
+                early[group.first_row_id] = result
+            total = {key: total[key] + part if total else part for key, part in early.pop(due.first_row_id).items()}
+        yield total
+    next(results, None)  # Its progress bar ends with it.

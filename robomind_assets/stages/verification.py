@@ -39,6 +39,7 @@ def verify(settings: Settings, dataset: str, only: str | None = None, progress: 
             for name in checked:
                 audit.check_tables(name)
                 advance(1)
+        audit.check_statistics()
         audit.check_episodes()
     # A release that `gc` dropped meanwhile is not damaged.
     remaining = set(_release_names(db))

@@ -42,13 +42,15 @@ def live_files(table: Table, snapshot: Snapshot | None, row_ids: Sequence[int] |
         return wanted(first, (first or 0) + entry["_FILE"]["_ROW_COUNT"] - 1)
 
     names = [each for each in ManifestListManager(table).read_all(snapshot) if wanted(each.min_row_id, each.max_row_id)]
-    files = [
-        each.file for each in ManifestFileManager(table).read_entries_parallel(names, early_record_filter=is_wanted)
-    ]
+    entries = ManifestFileManager(table).read_entries_parallel(names, early_record_filter=is_wanted)
+    return [each.file for each in _with_paths(table, entries)]
+
+
+def _with_paths(table: Table, entries: list[Any]) -> list[Any]:
     folder = canonical_data_file_path(table, (), 0, "")
-    for file in files:
-        file.file_path = folder + file.file_name
-    return files
+    for each in entries:
+        each.file.file_path = folder + each.file.file_name
+    return entries
 
 
 def indexes(table: Table, snapshot: Snapshot) -> list[Any]:
@@ -61,11 +63,21 @@ def indexes(table: Table, snapshot: Snapshot) -> list[Any]:
 
 
 class Manifests:
-    """What the snapshots of one table need. Snapshots taken in order, either way, read each manifest once."""
+    """What the snapshots of one table hold and need. Snapshots taken in order, either way, read each manifest once."""
 
     def __init__(self, table: Table) -> None:
         self._table, self._lists, self._files = table, ManifestListManager(table), ManifestFileManager(table)
         self._changes = lru_cache(16 * MOST_MANIFESTS)(self._read_changes)
+        self._entries: dict[str, list[Any]] = {}
+
+    def live_files(self, snapshot: Snapshot) -> list[DataFile]:
+        self._entries = {
+            name: self._entries.get(name) or _with_paths(self._table, self._files.read(name))
+            for name in (each.file_name for each in self._lists.read_all(snapshot))
+        }
+        entries = [entry for each in self._entries.values() for entry in each]
+        deleted = {entry.file.file_name for entry in entries if entry.kind}
+        return [entry.file for entry in entries if entry.file.file_name not in deleted]
 
     def needed(self, snapshot: Snapshot, data_files: set[str]) -> set[str]:
         """The names of a snapshot's manifests and indexes, and those of these data files that it holds."""

@@ -49,8 +49,8 @@ def _of_numbers(view: View, key: str, indices: range) -> dict[str, Array]:
     # A source's other signals may hold NaN or infinity, and then so do their statistics.
     with np.errstate(invalid="ignore", over="ignore"):
         summary = reduce(add, map(Summary.of, parts()))
-        buckets = summary.wanted_buckets()
-        quantiles = summary.quantiles(reduce(add, (refine(part, buckets) for part in parts())))
+        ranks = summary.ranks()
+        quantiles = ranks.quantiles(reduce(add, (refine(part, ranks.wanted_buckets) for part in parts())))
     stats = {name: getattr(summary, name) for name in ("min", "max", "mean", "std")} | quantiles
     shape = view.meta.features[key]["shape"]
     return {name: values.reshape(shape) for name, values in stats.items()} | {"count": np.array([len(indices)])}
