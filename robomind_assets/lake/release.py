@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Located(NamedTuple):
+class PicturePlaces(NamedTuple):
     """Where one camera's pictures lie: a span for every frame, a camera for every layout, the rest by episode."""
 
     spans: Array
@@ -110,12 +110,12 @@ class Release:
 
     def canonical(self, key: str) -> Array:
         """The state or the action of every frame."""
-        return self.array(index.Canonical(key, len(self.layout(0).recipe.features[key])))
+        return self._array(index.Canonical(key, len(self.layout(0).recipe.features[key])))
 
     def signal(self, signal: Signal) -> Array:
-        return self.array(index.SourceSignal(signal))
+        return self._array(index.SourceSignal(signal))
 
-    def array(self, column: index.Column) -> Array:
+    def _array(self, column: index.Column) -> Array:
         if column not in self._mapped:
             self._mapped[column] = index.map_array(self.cached([column])[column][0])
         return np.asarray(self._mapped[column])
@@ -181,11 +181,11 @@ class Release:
         old, new = self._mapped["moves"].get(clip.episode_key, ("", ""))
         return replace(clip, file=new + clip.file.removeprefix(old))
 
-    def pictures(self, key: str, rendition: Size | None = None) -> Located:
+    def pictures(self, key: str, rendition: Size | None = None) -> PicturePlaces:
         if (key, rendition) not in self._mapped:
             ((spans, listed),) = self.cached([index.Pictures(self.warehouse, key, rendition)]).values()
             cameras = [layout.camera(key) for layout in self.layouts[0]]
-            self._mapped[key, rendition] = Located(
+            self._mapped[key, rendition] = PicturePlaces(
                 index.map_array(spans),
                 [each.rendition(rendition) if each and rendition else each for each in cameras],
                 *(each.chunk(0) for each in (self.episodes["episode_key"], *index.map_table(listed).columns)),
