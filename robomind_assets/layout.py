@@ -169,6 +169,7 @@ class Layout(Frozen):
 
     `signals` have one sample per frame. `arrays` have a length of their own and belong to the whole episode.
     `contract` is what the source declares of its rate and features, in words, for later sources to be held to.
+    `fps_assumed` says that neither the source nor the settings state the rate, so it is a robot's usual one.
     """
 
     robot: str
@@ -180,6 +181,7 @@ class Layout(Frozen):
     alignment: str | None = None
     skipped: tuple[str, ...] = ()
     contract: tuple[tuple[str, str], ...] = ()
+    fps_assumed: bool = False
 
     @staticmethod
     @lru_cache(maxsize=1024)
