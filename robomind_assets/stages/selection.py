@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import ledger
-from robomind_assets.layout import digest
 from robomind_assets.records import CameraSize, EpisodeRow, Finding, QualityRow, RejectedEpisode, ReleasedEpisode
 from robomind_assets.stages.curation import curate
 from robomind_assets.stages.renditions import sizes_made
 from robomind_assets.stages.run import Run, StoredEpisode
+from robomind_assets.stages.statistics_version import version_of_statistics
 
 DAMAGED = "Its stored frames are damaged, and its source is missing or has changed. Restore it, then build again."
-STATISTICS_METHOD = "moments and exact linear quantiles@1"
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ class Selection:
 
     @property
     def statistics_version(self) -> str:
-        covered = [(each.digest, each.streams.recipe.version, each.start_frame, each.stop_frame) for each in self.train]
-        return digest(STATISTICS_METHOD, covered)
+        return version_of_statistics(self.train)
 
 
 def select(run: Run) -> Selection:
