@@ -45,6 +45,18 @@ def status(
         raise typer.Exit(FINDINGS_EXIT_CODE)
 
 
+def assumed_rate(dataset: str, fps: float) -> str:
+    return (
+        f"{fps:g} Hz is assumed, since the files state none. "
+        f"Put the real one under {settings_table(dataset)} in robomind.toml: fps = {fps:g}"
+    )
+
+
+def settings_table(dataset: str) -> str:
+    """TOML allows only ASCII in a key without quotes."""
+    return f"[datasets.{dataset}]" if dataset.isascii() else f'[datasets."{dataset}"]'
+
+
 def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iterator[str]:
     from rich.filesize import decimal
 
@@ -62,6 +74,8 @@ def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iter
     yield f"  Episodes to train on: {counts(found.splits)}"
     yield f"  Left out: {counts(left_out | {'rejected': len(found.rejected)})}"
     yield f"  Episodes with findings: {counts(found.findings)}"
+    if found.assumed_fps:
+        yield f"  Rate: {assumed_rate(found.dataset, found.assumed_fps)}"
     for key, reason in found.rejected.items() if list_rejected else ():
         yield from (f"  Rejected {key}", f"    {reason}")
     if found.compared and found.difference:

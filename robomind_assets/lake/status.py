@@ -22,7 +22,10 @@ class ReleaseSummary:
 
 @dataclass(frozen=True)
 class Status:
-    """Counts are of episodes in the latest release. `findings` leaves out the episodes that curation excludes."""
+    """Counts are of episodes in the latest release. `findings` leaves out the episodes that curation excludes.
+
+    `assumed_fps` is the rate given to episodes for which neither the files nor the settings state one.
+    """
 
     dataset: str
     size_bytes: int
@@ -36,6 +39,7 @@ class Status:
     rejected: dict[str, str] = field(default_factory=dict)
     compared: tuple[str, str] | None = None
     difference: differences.Difference | None = None
+    assumed_fps: float | None = None
 
 
 def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None) -> Status:
@@ -67,4 +71,5 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
         rejected={row["episode_key"]: row["reason"] for row in latest.rejected.to_pylist()},
         compared=compare,
         difference=differences.between(*(Release(warehouse, dataset, name) for name in compare)) if compare else None,
+        assumed_fps=next((each.fps for each in episodes if each.streams.fps_assumed), None),
     )

@@ -10,7 +10,7 @@ from robomind_assets.layout import Episode, Layout, PictureStream
 from robomind_assets.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.base import Description, Labels
-from robomind_assets.sources.hdf5 import pictures, robots
+from robomind_assets.sources.hdf5 import clock, pictures, robots
 from robomind_assets.sources.hdf5.describe import FULL_RATE, aligned, describe, positions
 from robomind_assets.sources.hdf5.file import open_file, reading
 from robomind_assets.sources.hdf5.paths import find
@@ -34,8 +34,12 @@ def interpret(found: Description, settings: DatasetSettings) -> Description:
         for camera in layout.cameras
     )
     recipe = robots.recipe(robot, {signal.name: signal for signal in layout.signals})
-    fps = robot.fps if "fps" in overridden else found.fps or robot.fps
-    return replace(found, layout=layout.but(cameras=cameras, recipe=recipe), fps=fps)
+    stated = "fps" in overridden
+    if stated and found.fps and layout.clock:
+        unit = clock.corrected_unit(layout.clock.seconds_per_tick, found.fps, robot.fps)
+        layout = layout.but(clock=layout.clock.but(seconds_per_tick=unit))
+    layout = layout.but(cameras=cameras, recipe=recipe, fps_assumed=not (stated or found.fps))
+    return replace(found, layout=layout, fps=robot.fps if stated else found.fps or robot.fps)
 
 
 def labeller(settings: DatasetSettings) -> Callable[[RawFile], Labels]:
