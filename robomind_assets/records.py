@@ -1,4 +1,7 @@
-"""The rows of every table but `frames`. Each class is its table's schema; annotations become column comments."""
+"""The rows of every table but `frames`. Each class is its table's schema; annotations become column comments.
+
+A record can gain a field: add it last, with the default that rows written before it should have.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, TypedDict
@@ -219,3 +222,44 @@ class ReleaseRow(Record):
     rules: Annotated[str, "The curation rules, as JSON"]
     snapshots: list[TableSnapshot]
     dropped: Annotated[bool, "The row remains only to reserve its name"] = False
+
+
+class Ratio(TypedDict):
+    """One metric: each round's value, and Paimon's advantage over the rounds. Above 1, Paimon is better."""
+
+    metric: str
+    hdf5: list[float]
+    paimon: list[float]
+    median: float
+    lowest: float
+    highest: float
+
+
+@dataclass(frozen=True)
+class BenchmarkRow(Record):
+    """One row is one paired benchmark of a release against its HDF5 files."""
+
+    table = "benchmarks"
+    created_at: Annotated[str, "ISO 8601, UTC"]
+    release: str
+    experiment: Annotated[str, "A digest of the whole experiment"]
+    config: Annotated[str, "Its settings, as JSON"]
+    environment: Annotated[str, "CPU, threads, versions and revision, as JSON"]
+    parity: Annotated[bool, "Whether every run agreed"]
+    differences: Annotated[list[str], "Where they did not"]
+    losses: list[float]
+    validation_loss: float | None
+    ratios: Annotated[list[Ratio], "Each round's values and Paimon's advantage; empty without parity"]
+
+
+RECORDS: tuple[type[Record], ...] = (
+    RawFile,
+    EpisodeRow,
+    LedgerRow,
+    QualityRow,
+    StatisticsRow,
+    ReleasedEpisode,
+    RejectedEpisode,
+    ReleaseRow,
+    BenchmarkRow,
+)

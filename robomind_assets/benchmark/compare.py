@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from robomind_assets.benchmark.experiment import BACKENDS, Experiment, Result
 from robomind_assets.errors import RobomindError
+from robomind_assets.records import Ratio
 
 FEWEST_ROUNDS = 3
 COLUMNS = ("Metric", *BACKENDS.values(), "Paimon's advantage", "Range")
@@ -40,17 +41,6 @@ METRICS = {
     "peak_rss_megabytes": Metric("Peak RSS while loading", "MB", False),
     "allocated_megabytes": Metric("Peak Python allocations", "MB", False),
 }
-
-
-class Ratio(TypedDict):
-    """One metric: each round's value, and Paimon's advantage over the rounds. Above 1, Paimon is better."""
-
-    metric: str
-    hdf5: list[float]
-    paimon: list[float]
-    median: float
-    lowest: float
-    highest: float
 
 
 @dataclass(frozen=True)

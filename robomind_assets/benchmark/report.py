@@ -5,32 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
 
 from robomind_assets.benchmark import page
-from robomind_assets.benchmark.compare import Comparison, Ratio, compare
+from robomind_assets.benchmark.compare import Comparison, compare
 from robomind_assets.benchmark.experiment import BACKENDS, Result
 from robomind_assets.benchmark.laboratory import open_laboratory
-from robomind_assets.records import Record
+from robomind_assets.records import BenchmarkRow
 from robomind_assets.reports.dataset.folder import default_folder, write_whole
 from robomind_assets.stages.run import Run
-
-
-@dataclass(frozen=True)
-class BenchmarkRow(Record):
-    """One row is one paired benchmark of a release against its HDF5 files."""
-
-    table = "benchmarks"
-    created_at: Annotated[str, "ISO 8601, UTC"]
-    release: str
-    experiment: Annotated[str, "A digest of the whole experiment"]
-    config: Annotated[str, "Its settings, as JSON"]
-    environment: Annotated[str, "CPU, threads, versions and revision, as JSON"]
-    parity: Annotated[bool, "Whether every run agreed"]
-    differences: Annotated[list[str], "Where they did not"]
-    losses: list[float]
-    validation_loss: float | None
-    ratios: Annotated[list[Ratio], "Each round's values and Paimon's advantage; empty without parity"]
 
 
 @dataclass(frozen=True)

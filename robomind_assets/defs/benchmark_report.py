@@ -6,10 +6,11 @@ import dagster as dg
 
 from robomind_assets.benchmark import page
 from robomind_assets.benchmark.compare import COLUMNS, GATES
-from robomind_assets.benchmark.report import BenchmarkRow, benchmark_release
+from robomind_assets.benchmark.report import benchmark_release
 from robomind_assets.defs import metadata
 from robomind_assets.defs.partitions import dataset_asset
 from robomind_assets.defs.resources import Robomind
+from robomind_assets.records import BenchmarkRow
 
 
 @dataset_asset(deps=["release"], checks=["parity"])

@@ -9,6 +9,8 @@ from pypaimon.catalog.catalog_exception import TableNotExistException
 from pypaimon.catalog.filesystem_catalog import FileSystemCatalog
 from pypaimon.common.identifier import Identifier
 from pypaimon.common.options import Options
+from pypaimon.schema.data_types import PyarrowFieldParser
+from pypaimon.schema.schema_change import SchemaChange
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
@@ -16,12 +18,14 @@ from robomind_assets.lake import FORMAT_VERSION, internals, lease, places
 from robomind_assets.lake.internals import CommitMessage, Snapshot, Table
 from robomind_assets.lake.internals.local_files import DurableFileIO
 from robomind_assets.lake.internals.s3_files import LAZY_CLIENT, NO_RETRIES, S3FileIO
-from robomind_assets.lake.schemas import schema_of
+from robomind_assets.lake.schemas import conformed, schema_of
 from robomind_assets.records import Record
 
 R = TypeVar("R", bound=Record)
 
 FORMAT_OPTION = "robomind.format-version"
+# pypaimon's native writers would bypass our file systems, and with them fsync and the lease.
+PYTHON_WRITERS = {"write.native.enabled": "false", "commit.native.enabled": "false"}
 
 
 class Database:
@@ -47,9 +51,8 @@ class Database:
                 f"{table.table_path} has format version {version}, and this program reads {FORMAT_VERSION}. "
                 "Upgrade robomind_assets, or choose another warehouse."
             )
-        if isinstance(table.file_io, S3FileIO):
-            table = table.copy(NO_RETRIES)
-        return table if tag is None else table.copy({"scan.tag-name": tag})
+        options = PYTHON_WRITERS | (NO_RETRIES if isinstance(table.file_io, S3FileIO) else {})
+        return table.copy(options | ({"scan.tag-name": tag} if tag else {}))
 
     def create(self, name: str, schema: pa.Schema, comment: str, options: Mapping[str, str] | None = None) -> Table:
         """The table, created if it is not there."""
@@ -63,6 +66,23 @@ class Database:
         definition = Schema.from_pyarrow_schema(schema, options=options, comment=comment)
         self.catalog.create_table(Identifier(self.dataset, name), definition, True)
         return self.table(name)
+
+    def record_table(self, record: type[Record]) -> Table:
+        """A record's table, created if it is not there, with a column for every field that the record has gained."""
+        schema = schema_of(record)
+        table = self.create(record.table, schema, (record.__doc__ or "").partition("\n")[0], ALWAYS_COMMIT)
+        changes = [
+            SchemaChange.add_column(
+                field.name,
+                PyarrowFieldParser.to_paimon_type(field.type, True),
+                field.metadata and field.metadata[b"description"].decode(),
+            )
+            for field in schema
+            if field.name not in table.field_names
+        ]
+        if changes:
+            self.alter(record.table, changes)
+        return self.table(record.table) if changes else table
 
     def alter(self, name: str, changes: list[Any]) -> None:
         self.catalog.alter_table(Identifier(self.dataset, name), changes)
@@ -91,10 +111,10 @@ class Database:
         """Make these the table's rows in one commit. Commits nothing, and says so, if they already are."""
         if properties is None and self.snapshot(record.table) and list(rows) == self.rows(record):
             return False
-        schema = schema_of(record)
-        table = self.create(record.table, schema, (record.__doc__ or "").partition("\n")[0], ALWAYS_COMMIT)
+        table = self.record_table(record)
         builder = table.new_batch_write_builder().overwrite()
-        values = pa.Table.from_pylist([vars(row) for row in rows], schema)
+        # The table's own schema: a column that the record no longer has is left null.
+        values = pa.Table.from_pylist([vars(row) for row in rows], PyarrowFieldParser.from_paimon_schema(table.fields))
         writer = builder.new_write()
         try:
             writer.write_arrow(values)
@@ -105,7 +125,7 @@ class Database:
         writer.close()
         commit(builder, messages, properties)
         # As a read would give them: 30 comes back as 30.0, and digests must not tell the two apart.
-        stored = [record(**row) for row in values.to_pylist()]
+        stored = [record(**row) for row in conformed(values, record).to_pylist()]
         self._rows[record.table] = table.snapshot_manager().get_latest_snapshot().delta_manifest_list, stored
         return True
 
@@ -138,5 +158,4 @@ def discard(table: Table, messages: Iterable[CommitMessage]) -> None:
 
 def _read(table: Table, record: type[Record]) -> pa.Table:
     builder = table.new_read_builder()
-    schema = schema_of(record)
-    return builder.new_read().to_arrow(builder.new_scan().plan().splits()).select(schema.names).cast(schema)
+    return conformed(builder.new_read().to_arrow(builder.new_scan().plan().splits()), record)

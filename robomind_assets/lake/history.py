@@ -11,7 +11,7 @@ from robomind_assets import storage
 from robomind_assets.lake import internals
 from robomind_assets.lake.database import FORMAT_OPTION, Database
 from robomind_assets.lake.internals import Snapshot
-from robomind_assets.records import Record
+from robomind_assets.records import RECORDS
 
 
 class History:
@@ -19,7 +19,7 @@ class History:
 
     def __init__(self, db: Database, table: str) -> None:
         self.table, self.folder, self._file_io = table, f"{db.folder}/{table}", db.catalog.file_io
-        self.record = next((each for each in Record.__subclasses__() if each.table == table), None)
+        self.record = next((each for each in RECORDS if each.table == table), None)
 
     def numbers(self, kind: str) -> list[int]:
         """Of the snapshots or the schemas, oldest first."""

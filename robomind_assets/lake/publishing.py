@@ -8,6 +8,7 @@ from robomind_assets.lake import frames, ledger, places
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History
 from robomind_assets.lake.internals import Snapshot
+from robomind_assets.lake.schemas import defaults_of
 from robomind_assets.layout import digest
 from robomind_assets.records import (
     CameraSize,
@@ -15,6 +16,7 @@ from robomind_assets.records import (
     LedgerRow,
     QualityRow,
     RawFile,
+    Record,
     RejectedEpisode,
     ReleasedEpisode,
     ReleaseRow,
@@ -39,7 +41,7 @@ def publish(
     releases = db.rows(ReleaseRow)
     stored = ledger.read(db)
     renditions = [stored[each.episode_key].renditions for each in episodes]
-    content = digest([vars(row) for row in (*episodes, *rejected)], renditions, cameras, statistics_version, rules)
+    content = digest(list(map(_stated, (*episodes, *rejected))), renditions, cameras, statistics_version, rules)
     if releases and not releases[-1].dropped and _has_its_tags(db, releases[-1]):
         unfinished = releases[-1].name not in places.release_names(db.warehouse, db.dataset)
         if unfinished:
@@ -80,6 +82,12 @@ def write_record(db: Database, releases: Sequence[ReleaseRow], name: str) -> Non
     """Make a release visible. Its tag gets a snapshot of its own, since readers key their caches by it."""
     db.replace(ReleaseRow, releases, {"robomind.release": name})
     _tag(db, ReleaseRow.table, name, db.snapshot(ReleaseRow.table))
+
+
+def _stated(row: Record) -> dict[str, Any]:
+    """Without the fields that are at their default, so that a new field alone makes no new release."""
+    defaults = defaults_of(type(row))
+    return {name: value for name, value in vars(row).items() if name not in defaults or value != defaults[name]}
 
 
 def _has_its_tags(db: Database, release: ReleaseRow) -> bool:

@@ -9,10 +9,9 @@ from contextlib import suppress
 
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import frames, ledger, publishing
-from robomind_assets.lake.database import ALWAYS_COMMIT, Database
+from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History, our_tables
 from robomind_assets.lake.internals import Snapshot
-from robomind_assets.lake.schemas import schema_of
 from robomind_assets.records import EpisodeRow, LedgerRow, ReleaseRow
 
 Notify = Callable[[str], None]
@@ -42,13 +41,13 @@ def _repair_schema(db: Database, history: History, notify: Notify) -> None:
         return
     path, record = history.path("schema", newest or 0), history.record
     snapshots = _whole_snapshots(history)
-    if not (record and not newest) and any(each.schema_id >= (newest or 0) for each, _ in snapshots.values()):
+    if not record and any(each.schema_id >= (newest or 0) for each, _ in snapshots.values()):
         raise RobomindError(f"{path} is damaged. Restore it from a backup, or build into a new warehouse.")
     if newest is not None:
         notify(f"{path} was torn, and is written again.")
         history.delete(path)
     if record and snapshots:
-        db.create(record.table, schema_of(record), (record.__doc__ or "").partition("\n")[0], ALWAYS_COMMIT)
+        db.record_table(record)
 
 
 def _repair_snapshots(history: History, notify: Notify) -> bool:

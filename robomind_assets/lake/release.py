@@ -19,6 +19,7 @@ from robomind_assets import storage
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.lake import FORMAT_VERSION, cache, index, places
 from robomind_assets.lake.columns import Size
+from robomind_assets.lake.schemas import schema_of
 from robomind_assets.layout import TASK, Array, Camera, Layout, Signal, digest
 from robomind_assets.media.clips import Clip
 from robomind_assets.records import RawFile, Record, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
@@ -61,13 +62,14 @@ class Release:
 
     def table(self, record: type[Record]) -> pa.Table:
         """One of the record tables, as this release has it."""
-        return self._table(record.table, lambda: self.database.tagged(record, self.name))
+        name = f"{record.table}-{digest(schema_of(record).names)}"
+        return self._table(name, lambda: self.database.tagged(record, self.name))
 
     @cached_property
     def record(self) -> ReleaseRow:
         return next(ReleaseRow(**row) for row in self.table(ReleaseRow).to_pylist() if row["name"] == self.name)
 
-    @property
+    @cached_property
     def episodes(self) -> pa.Table:
         return self.table(ReleasedEpisode)
 

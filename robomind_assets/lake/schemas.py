@@ -1,7 +1,8 @@
 """Arrow schemas of the record tables, derived from the classes in `records`."""
 
 import typing
-from dataclasses import fields
+from dataclasses import MISSING, fields
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any
 
@@ -12,9 +13,29 @@ from robomind_assets.records import Record
 SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
+@cache
 def schema_of(record: type[Record]) -> pa.Schema:
     hints = typing.get_type_hints(record, include_extras=True)
     return pa.schema(_field(each.name, hints[each.name]) for each in fields(typing.cast(Any, record)))
+
+
+@cache
+def defaults_of(record: type[Record]) -> dict[str, Any]:
+    own = fields(typing.cast(Any, record))
+    made = {each.name: each.default if each.default_factory is MISSING else each.default_factory() for each in own}
+    return {name: value for name, value in made.items() if value is not MISSING}
+
+
+def conformed(stored: pa.Table, record: type[Record]) -> pa.Table:
+    """Stored rows in the record's present schema. A field that was added after they were written has its default."""
+    schema, defaults, columns = schema_of(record), defaults_of(record), []
+    for field in schema:
+        known = field.name in stored.column_names
+        column = stored[field.name].cast(field.type) if known else pa.nulls(len(stored), field.type)
+        if column.null_count and defaults.get(field.name) is not None:
+            column = column.fill_null(pa.scalar(defaults[field.name], field.type))
+        columns.append(column)
+    return pa.table(columns, schema=schema)
 
 
 def _field(name: str, hint: Any) -> pa.Field:
