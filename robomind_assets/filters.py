@@ -1,6 +1,6 @@
 """Filters on the episode table, as `where=` and the curation rules write them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.layout import Array
+from robomind_assets.sql_checks import refuse_misleading_sql
 
 # An SQL condition, values by column, a function of one row, or a `pyarrow.compute.Expression`.
 Where: TypeAlias = str | Mapping[str, Any] | Callable[[dict[str, Any]], object] | Any
@@ -20,7 +21,7 @@ def matching(episodes: pa.Table, where: Where) -> Array:
         for column, wanted in where.items():
             if column not in episodes.column_names:
                 raise unknown("episode column", column, episodes.column_names)
-            values = list(wanted) if isinstance(wanted, list | tuple | set | range | np.ndarray) else [wanted]
+            values = _values(wanted)
             mask &= np.array([each in values for each in episodes[column].to_pylist()], bool)
         return mask
     if callable(where):
@@ -31,7 +32,10 @@ def matching(episodes: pa.Table, where: Where) -> Array:
     numbered = episodes.append_column("_position", pa.array(np.arange(len(episodes))))
     try:
         if isinstance(where, str):
+            refuse_misleading_sql(where, episodes.schema)
             condition = pl.sql_expr(where)
+            # Polars takes a stray last word for a name to give the result, but not within brackets.
+            pl.sql_expr(f"({where}\n)")
             for column in set(condition.meta.root_names()).difference(episodes.column_names):
                 raise unknown(
                     "episode column", column, episodes.column_names, "If it is text, put it in single quotes."
@@ -45,6 +49,15 @@ def matching(episodes: pa.Table, where: Where) -> Array:
             f"task = 'pour' AND frame_count > 30, on these columns: {', '.join(episodes.column_names)}."
         ) from None
     return np.isin(np.arange(len(episodes)), kept["_position"].to_numpy())
+
+
+def _values(wanted: Any) -> list[Any]:
+    """The values that a dict allows in one column: one, or any collection of them."""
+    if isinstance(wanted, pa.Array | pa.ChunkedArray):
+        wanted = wanted.to_pylist()
+    elif hasattr(wanted, "tolist"):
+        wanted = wanted.tolist()
+    return list(wanted) if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
 
 
 def refuse_unknown_values(episodes: pa.Table, where: Where) -> None:
