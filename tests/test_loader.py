@@ -1,10 +1,12 @@
 """Loaders: workers, order, shards, resuming and mixing."""
 
+import json
 import os
 import subprocess
 import sys
 from collections import Counter
-from itertools import islice
+from importlib.util import find_spec
+from itertools import chain, islice
 
 import pytest
 from hypothesis import given
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 
 import robomind_assets as rm
 from robomind_assets.media import clips
-from tests.factories import FRONT, Project
+from tests.factories import CHECKOUT, FRONT, Project
 
 torch = pytest.importorskip("torch")
 
@@ -108,6 +110,109 @@ def test_order_follows_seed_and_epoch_and_resumes(data):
     assert frames_of(resumed) == frames_of(running)
     with pytest.raises(rm.RobomindError, match="seed=0 and this one has 5"):
         loader(seed=5).load_state_dict(resumed.state_dict())
+
+
+@pytest.mark.skipif(not (find_spec("accelerate") and find_spec("lightning")), reason="needs Accelerate and Lightning")
+def test_two_ranks_see_every_sample_once_an_epoch_under_each_trainer(data, tmp_path):
+    # The ranks meet through a file. Lightning and Accelerate only require that a port is named.
+    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "OMP_NUM_THREADS": "1"}
+    shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    command = [sys.executable, "-m", "tests.ranks", data.source.warehouse, tmp_path]
+    ranks = [
+        subprocess.Popen(command, cwd=CHECKOUT, env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank})
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait(300) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.wait()
+    seen = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01"]
+    for name in (trainer + kind for trainer in ("ddp", "lightning", "accelerate") for kind in ("", " mixture")):
+        for first, second in zip(seen[0][name], seen[1][name], strict=True):
+            assert (len(first), sorted(first + second)) == (20, list(range(40))), name
+        assert len({frozenset(epoch) for epoch in seen[0][name]}) == 3, name
+    for own in seen:
+        for trainer, steps in ("lightning", 5), ("lightning", 7), ("accelerate", 7):
+            whole, resumed = (list(chain(*own[name])) for name in (trainer, f"{trainer} after {steps}"))
+            assert resumed == whole[4 * steps :], (trainer, steps)
+
+
+def test_accelerate_reshuffles_and_what_it_would_lose_is_refused(data):
+    prepare = pytest.importorskip("accelerate.data_loader").prepare_data_loader
+    windows = data.windows(cameras=[])
+    loader, unprepared = windows.loader(4, shuffle=True), windows.loader(4, shuffle=True)
+    prepared = prepare(loader)
+    epochs = [frames_of(prepared) for _ in range(2)]
+    assert epochs[0] != epochs[1]
+    assert epochs == [frames_of(unprepared) for _ in range(2)]
+    with pytest.raises(rm.RobomindError, match="skip_first_batches"):
+        loader.state_dict()
+    unprepared.load_state_dict(unprepared.state_dict())
+    with pytest.raises(rm.RobomindError, match="skip_first_batches"):
+        list(prepare(unprepared))
+    with pytest.raises(rm.RobomindError, match="Leave out rank and world_size"):
+        list(prepare(windows.loader(4, rank=1, world_size=2)))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_epoch_chosen_before_the_first_batch_holds(data, workers):
+    windows = data.windows(cameras=[])
+    loader, expected = windows.loader(8, shuffle=True, num_workers=workers), windows.loader(8, shuffle=True)
+    batches = iter(loader)
+    loader.sampler.set_epoch(3), expected.set_epoch(3)
+    assert frames_of(batches) == frames_of(expected)
+    assert loader.state_dict() == expected.state_dict()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_collate_fn_is_given_the_samples(data, workers):
+    for samples in (data.windows(), rm.mix([data.windows()]), data.lerobot()):
+        first, second = samples.loader(25, collate_fn=tuple, num_workers=workers)
+        assert (len(first), len(second)) == (25, 15)
+        assert_same(second[3], samples[28])
+
+
+def test_a_generator_seeds_the_workers(data):
+    def noise(seed):
+        windows = data.windows(cameras=[], adapter=lambda sample: torch.rand(()))
+        generator = torch.Generator().manual_seed(seed)
+        (batch,) = windows.loader(40, True, seed=0, generator=generator, num_workers=1, multiprocessing_context="fork")
+        return batch.tolist()
+
+    assert noise(1) == noise(1) != noise(2)
+
+
+def test_batches_out_of_order_are_resumed_between_epochs_only(data):
+    loader = data.windows(cameras=[]).loader(8, shuffle=True, num_workers=2, in_order=False)
+    batches = iter(loader)
+    first = next(batches)
+    with pytest.raises(rm.RobomindError, match="in_order=False"):
+        loader.state_dict()
+    assert sorted(frames_of([first, *batches])) == list(range(40))
+    assert (loader.state_dict()["epoch"], loader.state_dict()["batches_done"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"generator": torch.Generator(), "shuffle": True},
+        {"sampler": [0]},
+        {"batch_sampler": [[0]]},
+        {"num_worker": 2},
+        {"shuffle": "false"},
+        {"drop_last": "no"},
+        {"pin_memory": "no"},
+        {"batch_size": 2.5},
+        {"seed": -1},
+        {"rank": 2, "world_size": 2},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_options_that_cannot_work_are_refused_by_name(data, options):
+    with pytest.raises(rm.RobomindError, match=next(iter(options))):
+        data.windows(cameras=[]).loader(**options)
 
 
 def test_open_files_are_bounded(data, monkeypatch):

@@ -1,14 +1,16 @@
 """A DataLoader that takes whole batches from its dataset, and shuffles, shards and resumes by arithmetic."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, tee
 from typing import Any
 
-import numpy as np
-import torch
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.errors import RobomindError, unknown
+from robomind_assets.training.options import flag, whole_number
+from robomind_assets.training.order import NOT_RESUMABLE_WHEN_PREPARED, EpochSampler, Order
 
 
 class Samples(Dataset[Any]):
@@ -35,61 +37,113 @@ class Samples(Dataset[Any]):
         batch_size: int = 1,
         shuffle: bool = False,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         **options: Any,
     ) -> "Loader":
-        """Rank and world size default to those of `torch.distributed`. Other options go to `DataLoader`."""
-        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if rank is None:
-            rank = torch.distributed.get_rank() if distributed else 0
-        if world_size is None:
-            world_size = torch.distributed.get_world_size() if distributed else 1
-        if batch_size < 1 or not 0 <= rank < world_size:
+        """A `DataLoader` whose order follows from `seed`, by default 0, and the epoch.
+
+        Rank and world size default to those of `torch.distributed`. Other options go to `DataLoader`.
+        """
+        if flag("shuffle", shuffle) and seed is None and options.get("generator") is not None:
             raise RobomindError(
-                f"batch_size={batch_size}, rank={rank} and world_size={world_size} cannot all be right."
+                "generator seeds the workers, but not the order, which every rank must agree on. "
+                "Pass seed= as well, with the same number on every rank."
             )
-        return Loader(self, Order(len(self), batch_size, shuffle, seed, drop_last, rank, world_size), **options)
+        order = Order(
+            len(self),
+            whole_number("batch_size", batch_size, 1),
+            bool(shuffle),
+            whole_number("seed", 0 if seed is None else seed, 0),
+            flag("drop_last", drop_last),
+            rank,
+            world_size,
+        )
+        order.shard()  # A rank that cannot be right is refused here, and not at the first batch.
+        return Loader(self, order, **options)
 
 
-@dataclass
-class Order:
-    """One rank's batches of one epoch. Every rank gets as many, by repeating or dropping the last few samples."""
+class Loader(DataLoader[Any]):
+    """Each pass is the next epoch. After `load_state_dict`, the next pass finishes the epoch that was under way."""
 
-    samples: int
-    batch_size: int
-    shuffle: bool
-    seed: int
-    drop_last: bool
-    rank: int
-    world_size: int
-    epoch: int = 0
-    first_batch: int = 0
-    workers: int = 0
+    sampler: EpochSampler
+
+    def __init__(self, samples: Samples, order: Order, **options: Any) -> None:
+        _check_options(options)
+        sampler = EpochSampler(order)
+        batches = _Batches(samples, sampler, options.pop("collate_fn", None))
+        super().__init__(
+            batches, order.batch_size, sampler=sampler, drop_last=order.drop_last, collate_fn=_as_it_is, **options
+        )
 
     @property
-    def _per_rank(self) -> int:
-        return self.samples // self.world_size if self.drop_last else -(-self.samples // self.world_size)
+    def _index_sampler(self) -> "_Turns":
+        """What torch takes batches and the length from. `batch_sampler` has those of all ranks, for Accelerate."""
+        # Only workers read ahead: the main process may fork, which is unsafe while requests are under way.
+        return _Turns(self.sampler, self.num_workers if self.in_order else 0)
 
-    def __len__(self) -> int:
-        return self._per_rank // self.batch_size if self.drop_last else -(-self._per_rank // self.batch_size)
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        if self.sampler.batches_taken:
+            self.set_epoch(self.sampler.epoch + 1)
+        self.sampler.read_by_another_loader = False
+        return self._counted(super().__iter__(), self.sampler.order)
 
-    def __iter__(self) -> Iterator[list[int]]:
-        order = (
-            np.random.default_rng([self.seed, self.epoch]).permutation(self.samples)
-            if self.shuffle
-            else np.arange(self.samples)
-        )
-        own = order[np.arange(self.rank, self._per_rank * self.world_size, self.world_size) % self.samples]
-        own = own[: len(self) * self.batch_size]
+    def _counted(self, batches: Iterator[Any], order: Order) -> Iterator[Any]:
+        if order != self.sampler.order:  # Lightning sets the epoch after it has made the iterator.
+            batches = super().__iter__()
+        # Workers read ahead of the loop, so progress is what has been handed over, not what has been asked for.
+        for batch in batches:
+            self.sampler.batches_taken += 1
+            yield batch
 
-        def indices(batch: int) -> Any:
-            return own[batch * self.batch_size : (batch + 1) * self.batch_size].tolist()
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch. A position restored within that same epoch is kept."""
+        self.sampler.set_epoch(epoch)
 
-        for batch in range(self.first_batch, len(self)):
-            yield _Turn(indices(batch), indices(batch + self.workers)) if self.workers else indices(batch)
+    def state_dict(self) -> dict[str, int]:
+        if self.sampler.read_by_another_loader:
+            raise RobomindError(NOT_RESUMABLE_WHEN_PREPARED)
+        order, taken = self.sampler.order, self.sampler.batches_taken
+        if order.first_batch + taken >= len(order):
+            return self._shape() | {"epoch": order.epoch + 1, "batches_done": 0}
+        if taken and self.num_workers > 1 and not self.in_order:
+            raise RobomindError(
+                "With in_order=False batches overtake each other, so a position within an epoch cannot be saved. "
+                "Save between epochs, or leave out in_order."
+            )
+        return self._shape() | {"epoch": order.epoch, "batches_done": order.first_batch + taken}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        if self.sampler.read_by_another_loader:
+            raise RobomindError(NOT_RESUMABLE_WHEN_PREPARED)
+        for name, value in self._shape().items():
+            if state[name] != value:
+                raise RobomindError(
+                    f"The saved loader had {name}={state[name]} and this one has {value}. "
+                    "Resume with the same release and options, or start a new epoch with set_epoch."
+                )
+        self.sampler.move_to(state["epoch"], state["batches_done"])
+        self.sampler.restored = True
+
+    def _shape(self) -> dict[str, int]:
+        order, names = self.sampler.order, ("samples", "batch_size", "shuffle", "seed", "drop_last")
+        return {name: getattr(order, name) for name in names} | {"world_size": order.shard()[1]}
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    known = inspect.signature(DataLoader).parameters
+    for name, value in options.items():
+        if name in ("sampler", "batch_sampler"):
+            raise RobomindError(
+                f"loader() chooses the order itself, and takes no {name}. For another order, or for Lightning's "
+                "predict, use torch.utils.data.DataLoader(windows, ...)."
+            )
+        if name not in known:
+            raise unknown("option", name, [*known, "seed", "rank", "world_size"])
+        if isinstance(known[name].default, bool):
+            flag(name, value)
 
 
 class _Turn(list[int]):
@@ -100,54 +154,29 @@ class _Turn(list[int]):
         self.following = following
 
 
-class Loader(DataLoader[Any]):
-    """Each pass is the next epoch. After `load_state_dict`, the next pass finishes the epoch that was under way."""
+@dataclass(frozen=True)
+class _Turns:
+    """This rank's batches, of whichever epoch the sampler is at. Persistent workers keep one for every epoch."""
 
-    def __init__(self, samples: Samples, order: Order, **options: Any) -> None:
-        super().__init__(_Batches(samples), batch_sampler=order, collate_fn=_as_it_is, **options)
-        self._order, self._epoch, self._done, self._begun = order, 0, 0, False
-        # Only workers read ahead: the main process may fork, which is unsafe while requests are under way.
-        order.workers = self.num_workers if self.in_order else 0
+    sampler: EpochSampler
+    workers: int
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if self._begun:
-            self.set_epoch(self._epoch + 1)
-        self._order.epoch, self._order.first_batch, self._begun = self._epoch, self._done, True
-        return self._counted(super().__iter__())
+    def __len__(self) -> int:
+        return len(self.sampler.order)
 
-    def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
-        # Workers read ahead of the loop, so progress is what has been handed over, not what has been asked for.
-        for batch in batches:
-            self._done += 1
-            yield batch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. A position restored within that same epoch is kept."""
-        if epoch != self._epoch or self._begun:
-            self._epoch, self._done, self._begun = epoch, 0, False
-
-    def state_dict(self) -> dict[str, int]:
-        finished = self._done >= len(self._order)
-        position = {"epoch": self._epoch + finished, "batches_done": 0 if finished else self._done}
-        return self._shape() | position
-
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
-        for name, value in self._shape().items():
-            if state[name] != value:
-                raise RobomindError(
-                    f"The saved loader had {name}={state[name]} and this one has {value}. "
-                    "Resume with the same release and options, or start a new epoch with set_epoch."
-                )
-        self._epoch, self._done, self._begun = state["epoch"], state["batches_done"], False
-
-    def _shape(self) -> dict[str, int]:
-        names = ("samples", "batch_size", "shuffle", "seed", "drop_last", "world_size")
-        return {name: getattr(self._order, name) for name in names}
+    def __iter__(self) -> Iterator[list[int]]:
+        if not self.workers:
+            return iter(self.sampler.order)
+        batches, ahead = tee(self.sampler.order)
+        following = islice(ahead, self.workers, None)
+        return (_Turn(indices, next(following, [])) for indices in batches)
 
 
 @dataclass(frozen=True)
 class _Batches(Dataset[Any]):
     samples: Samples
+    sampler: EpochSampler
+    collate: Callable[[list[Any]], Any] | None
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -158,7 +187,13 @@ class _Batches(Dataset[Any]):
     def __getitems__(self, indices: Sequence[int]) -> Any:
         if isinstance(indices, _Turn):
             self.samples.expect([*indices, *indices.following])
+        if self.collate:
+            return self.collate(self.samples.__getitems__(indices))
         return self.samples.batch(indices, lend=get_worker_info() is not None)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Accelerate calls this when it cannot reach the sampler, as after `skip_first_batches` on several ranks."""
+        self.sampler.set_epoch(epoch)
 
 
 def _as_it_is(batch: Any) -> Any:
