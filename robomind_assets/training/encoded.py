@@ -73,6 +73,9 @@ def _is_colour_jpeg(picture: Encoded) -> bool:
 def _decode_jpegs(jpegs: list[Encoded], size: tuple[int, int], device: torch.device) -> list[torch.Tensor]:
     decoders = require("torchcodec.decoders", "torch")
     data = [torch.frombuffer(bytearray(each.data or b""), dtype=torch.uint8) for each in jpegs]
+    if data and device.type == "cuda":
+        # The decoder has a stream of its own, and may be given memory that kernels queued on ours still read.
+        torch.cuda.current_stream(device).synchronize()
     decoded = decoders.decode_jpeg(data, device=device if device.type == "cuda" else "cpu") if data else []
     swapped = (each.camera.colour_order == "rgb" for each in jpegs)
     return [_resized(frame.flip(0) if swap else frame, size) for frame, swap in zip(decoded, swapped, strict=True)]

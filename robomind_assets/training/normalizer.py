@@ -30,9 +30,12 @@ class Normalizer:
 
     def normalize(self, key: str, values: Values) -> Values:
         mean, scale = self._like(key, values)
-        return (values - mean) / scale  # type: ignore[no-any-return]
+        normalized = (values - mean) / scale
+        # A model in half precision takes its inputs in that type.
+        return normalized.to(values.dtype) if _is_float_tensor(values) else normalized  # type: ignore[no-any-return, attr-defined]
 
     def denormalize(self, key: str, values: Values) -> Values:
+        """In float32 at least: bfloat16 would round a joint near 2.5 radians to steps of a degree."""
         mean, scale = self._like(key, values)
         return values * scale + mean  # type: ignore[no-any-return]
 
@@ -41,7 +44,13 @@ class Normalizer:
             raise unknown("feature", key, self.mean)
         both = [self.mean[key], self.scale[key]]
         if hasattr(values, "new_tensor"):
-            mean, scale = (values if values.is_floating_point() else values.float()).new_tensor(both)
+            import torch
+
+            mean, scale = values.new_tensor(both, dtype=torch.promote_types(values.dtype, torch.float32))
         else:
             mean, scale = np.array(both, np.float32)
         return mean, scale
+
+
+def _is_float_tensor(values: Any) -> bool:
+    return hasattr(values, "new_tensor") and bool(values.is_floating_point())
