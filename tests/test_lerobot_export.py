@@ -1,6 +1,7 @@
 """Exports, as stock LeRobot, PyAV and pyarrow read them."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ import pytest
 
 from robomind_assets import RobomindError
 from robomind_assets.media.video_encoding import Encoding
+from robomind_assets.stages import engines
 from robomind_assets.stages.lerobot_export import export_lerobot
 from tests import lerobot_data, oracle
 from tests.factories import FRONT, Project, is_red, robomind
@@ -216,3 +218,42 @@ def test_the_command_exports_without_torch_or_lerobot(built, tmp_path):
     assert (result["path"], result["release"], result["frames"]) == (str(out), "v1", 23)
     with av.open(out / f"videos/{FRONT}/chunk-000/file-000.mp4") as video:
         assert [is_red(frame.to_ndarray(format="rgb24").transpose(2, 0, 1)) for frame in video.decode()] == [True] * 7
+
+
+@pytest.mark.parametrize("sees_the_folder", [False, True])
+def test_an_export_fails_if_its_workers_write_to_another_disk(built, tmp_path, monkeypatch, sees_the_folder):
+    shared, aside = tmp_path / "shared", tmp_path / "aside"
+
+    def on_another_node(engine, function, tasks):
+        for task in tasks:
+            shared.rename(aside)
+            if sees_the_folder:  # As through an overlay, whose writes stay on the node.
+                shutil.copytree(aside, shared)
+            try:
+                result = function(task)
+            finally:
+                shutil.rmtree(shared, ignore_errors=True)
+                aside.rename(shared)
+            yield task, result
+
+    monkeypatch.setattr(engines, "results", on_another_node)
+    with pytest.raises(RobomindError, match=f"do not share {shared} with this machine"):
+        export(built[0], shared / "out")
+    assert list(shared.iterdir()) == []
+
+
+def test_an_assumed_rate_is_said_to_be_one(project, caplog):
+    project.add("a", frames=4)
+    project.build()
+    project.configure("fps = 25")
+    project.build()
+    for release, fps, assumed in ("v2", 25, False), ("v1", 30, True):
+        data, out = project.open(release), project.root / release
+        assert (data.fps_assumed, "fps assumed" in repr(data)) == (assumed, assumed)
+        assert data.episodes()["fps_assumed"].to_pylist() == [assumed]
+        exported = export(project, out, release=release)
+        record = json.loads((out / "meta/robomind_release.json").read_text())
+        assert (record["fps"], record["fps_assumed"]) == (exported.fps, exported.fps_assumed) == (fps, assumed)
+        assert ("Hz, is assumed" in caplog.text) == assumed
+    again = robomind("export", "--release=v1", "--images", f"--to={out}", cwd=project.root)
+    assert "4 frames at an assumed 30 Hz" in again.stdout

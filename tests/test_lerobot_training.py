@@ -36,6 +36,7 @@ def test_act_trains_with_workers_and_resumes_on_the_same_release(tmp_path):
     done = robomind("train", "--warehouse", project.warehouse, "--", *arguments, "--output_dir", tmp_path / "run")
     assert "dataset.num_frames=17 " in done.stderr
     assert done.stderr.count("\n") < 50
+    assert "3 episodes at an assumed 30 Hz" in done.stderr
     model = tmp_path / "run/checkpoints/last/pretrained_model"
     assert load_file(model / "model.safetensors")["model.action_head.bias"].shape == (14,)
     normaliser = load_file(next(model.glob("policy_preprocessor*normalizer*.safetensors")))

@@ -290,3 +290,25 @@ def test_odd_episodes_are_left_out_or_resized_and_reported(project, caplog):
     assert all(map(is_red, batch[FRONT]))
     oracle.assert_statistics(data.statistics()["action"], [oracle.action(path) for path in (*usual, large)])
     assert len(data.windows(cameras=["camera_front"])) == 48
+
+
+@pytest.mark.parametrize("option", ["normalize", "depth", "encoded", "include_failed", "include_excluded"])
+def test_only_true_is_taken_for_true(built, option):
+    data = built.open()
+    for value in ("anything", "false", 2, ["action"]):
+        with pytest.raises(rm.RobomindError, match=f"{option} is .* True or False"):
+            data.windows(**{option: value})
+    assert len(data.windows(**{option: np.True_})) == len(data.windows(**{option: True}))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+def test_commands_keep_their_precision_under_autocast(dtype):
+    normalizer = rm.Normalizer({"action": [2.507]}, {"action": [0.05]})
+    output = torch.linspace(-1, 1, 101)[:, None].to(dtype)
+    expected = output.double().numpy() * 0.05 + 2.507
+    with torch.autocast("cpu", torch.bfloat16):
+        np.testing.assert_allclose(normalizer.denormalize("action", output), expected, rtol=0, atol=3e-7)
+    # 2.5 is exact in every type, and the mean in none.
+    normalized = normalizer.normalize("action", torch.tensor([2.5], dtype=dtype))
+    assert (normalized.dtype, normalized.item()) == (dtype, pytest.approx(-0.14, abs=1e-3))
+    assert normalizer.denormalize("action", np.float16([0.5])) == pytest.approx(2.532, abs=3e-7)

@@ -79,7 +79,8 @@ def train(
         options = settings.dataset(source.dataset).storage_options
         view = View(source, options, "train", cameras, depth, signals or (), image_size)
     require("torch", "lerobot")
-    say(f"Training on {view.release.dataset} {view.release.name}: {count(len(view.positions), 'episode')}", err=True)
+    size = f"{count(len(view.positions), 'episode')} at {_rate(view.fps, view.fps_assumed)}"
+    say(f"Training on {view.release.dataset} {view.release.name}: {size}", err=True)
     trainer.train(view, arguments)
 
 
@@ -119,4 +120,10 @@ def export(
         return
     outcome = "exported to" if exported.new else "already in"
     size = f"{count(exported.episodes, 'episode')}, {count(exported.frames, 'frame')}"
+    if exported.fps_assumed:
+        size += f" at {_rate(exported.fps, assumed=True)}"
     say(f"{exported.dataset} {exported.release}: {outcome} {exported.path} ({size})")
+
+
+def _rate(fps: float, assumed: bool) -> str:
+    return f"{'an assumed ' if assumed else ''}{fps:g} Hz"

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from robomind_assets import storage
 from robomind_assets.lake.frames import Group
+from robomind_assets.layout import Layout
 from robomind_assets.records import ReleasedEpisode, ReleaseRow, StatisticsRow
 from robomind_assets.stages import train_statistics
 from robomind_assets.stages.run import Run
+from robomind_assets.stages.statistics_version import HELD
 from robomind_assets.summaries import QUANTILES
+from robomind_assets.training.segments import Segments
 
 MEASURES = ("count", "min", "max", "mean", "std", *QUANTILES)
 # The second pass keeps the values near every quantile of every release that shares it.
@@ -36,8 +40,10 @@ class StatisticsAudit:
         trained: dict[object, Group[ReleasedEpisode]] = {}
         for group in groups:
             if kept := [each for each in group.episodes if each.default and each.split == "train"]:
+                if not release.statistics_version.endswith(HELD):
+                    kept = list(map(_with_actions_as_stored, kept))
                 rows = ((each.first_row_id, each.start_frame, each.stop_frame) for each in kept)
-                trained[group.file_names, *rows] = replace(group, episodes=kept)
+                trained[group.file_names, *rows, *Segments.of(kept).held] = replace(group, episodes=kept)
         if not self._chains or len(self._chains[-1]) == MOST_SHARING or not self._last <= trained.keys():
             self._chains.append([])
             self._last = set()
@@ -63,6 +69,17 @@ class StatisticsAudit:
                 unreadable.insert(0, (chain[-1].release.name, error))
                 chain = chain[:-1]
         return unreadable
+
+
+def _with_actions_as_stored(episode: ReleasedEpisode) -> ReleasedEpisode:
+    """The episode as it is measured when no action is held."""
+    return replace(episode, layout=_without_next_state(episode.layout))
+
+
+@lru_cache(maxsize=1024)
+def _without_next_state(text: str) -> str:
+    layout = Layout.parse(text)
+    return layout.but(recipe=layout.recipe.but(next_state=False)).text
 
 
 def _agree(stored: list[StatisticsRow], measured: list[StatisticsRow]) -> bool:

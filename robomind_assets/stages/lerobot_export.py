@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -24,7 +25,7 @@ from robomind_assets.stages.run import Run
 from robomind_assets.storage.disk import sync
 from robomind_assets.training.lerobot.meta import Feature, Meta, is_depth, is_picture, write_json
 from robomind_assets.training.lerobot.statistics import train_statistics
-from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
+from robomind_assets.training.lerobot.view import NUMBERING, ORIGIN_FILE, View
 
 RECORD = f"meta/{ORIGIN_FILE}"
 METHOD = "lerobot v3@1"
@@ -44,6 +45,8 @@ class Exported:
     frames: int
     size_bytes: int
     version: str
+    fps: float
+    fps_assumed: bool
 
 
 def export_lerobot(
@@ -58,7 +61,7 @@ def export_lerobot(
     features = {key: _as_written(feature, encoding, source.fps) for key, feature in source.meta.features.items()}
     origin = source.origin | {"encoding": encoding and asdict(encoding)}
     del origin["warehouse"]  # Exports get shared, and its path is nobody else's business.
-    version = digest(METHOD, origin)
+    version = digest(METHOD, NUMBERING, origin)
     try:
         with _sole_writer(folder):
             if new := not _holds(folder, version):
@@ -68,9 +71,17 @@ def export_lerobot(
             size = sum(_files(folder).values())
     except OSError as error:
         raise RobomindError(f"{folder} cannot be written: {error}. Check its free space and permissions.") from None
-    meta = source.meta
     return Exported(
-        run.db.dataset, source.release.name, str(folder), new, meta.total_episodes, meta.total_frames, size, version
+        dataset=run.db.dataset,
+        release=source.release.name,
+        path=str(folder),
+        new=new,
+        episodes=source.meta.total_episodes,
+        frames=source.meta.total_frames,
+        size_bytes=size,
+        version=version,
+        fps=source.fps,
+        fps_assumed=source.fps_assumed,
     )
 
 
@@ -91,15 +102,33 @@ def _write(run: Run, export: Export) -> None:
     runs = list(_runs(meta))
     files = [File(key, number, episodes) for key in (*videos, None) for number, episodes in enumerate(runs)]
     described: dict[File, pa.Table] = {}
+    marker = export.folder.with_name(uuid.uuid4().hex)
+    marker.touch()
     with run.progress.task("Exporting", meta.total_episodes * (len(videos) + 1)) as advance:
-        for file, table in engines.results(run.engine, partial(write_file, export), files):
+        for file, table in engines.results(run.engine, partial(_write_if_shared, marker, export), files):
             described[file] = table
             advance(len(file.episodes))
+    if len(_files(export.folder)) < len(files):
+        raise _not_shared(export)
     columns = view.episode_columns()
     for key in (None, *videos):
         table = pa.concat_tables(described[file] for file in files if file.video_key == key)
         columns |= zip(table.column_names, table.columns, strict=True)
     meta.write(export.folder, columns)
+
+
+def _write_if_shared(marker: Path, export: Export, file: File) -> pa.Table:
+    """A worker that cannot see the driver's marker would fill a folder of the same name on its own disk."""
+    if not marker.exists():
+        raise _not_shared(export)
+    return write_file(export, file)
+
+
+def _not_shared(export: Export) -> RobomindError:
+    return RobomindError(
+        f"The workers do not share {export.folder.parents[1]} with this machine, so nothing was exported. "
+        "Export to a folder that every node has at the same path, or without the Ray cluster."
+    )
 
 
 def _runs(meta: Meta) -> Iterator[range]:

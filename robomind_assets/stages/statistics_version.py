@@ -4,10 +4,15 @@ from collections.abc import Sequence
 
 from robomind_assets.layout import digest
 from robomind_assets.records import ReleasedEpisode
+from robomind_assets.training.segments import Segments
 
 METHOD = "moments and exact linear quantiles@1"
+# Ends the version of statistics in which a `next_state` action was held at a trim or a gap. Those that 0.1.0
+# published took it from beyond, and lack this mark.
+HELD = "-held"
 
 
 def version_of_statistics(train: Sequence[ReleasedEpisode]) -> str:
     covered = [(each.digest, each.streams.recipe.version, each.start_frame, each.stop_frame) for each in train]
-    return digest(METHOD, covered)
+    held = Segments.of(train).held.tolist()
+    return digest(METHOD, covered, held) + HELD if held else digest(METHOD, covered)

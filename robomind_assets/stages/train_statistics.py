@@ -13,6 +13,7 @@ from robomind_assets.records import ReleasedEpisode, StatisticsRow
 from robomind_assets.stages.run import Run
 from robomind_assets.stages.selection import select
 from robomind_assets.summaries import Counts, Ranks, Summary, refine
+from robomind_assets.training.segments import Segments
 
 Mergeable = TypeVar("Mergeable", Summary, Counts)
 # The version of some statistics, and the groups that they cover beyond those of the steps before.
@@ -59,9 +60,10 @@ def _row(feature: str, version: str, moments: dict[str, Any], ranks: Ranks, refi
 
 
 def _kept_frames(group: Group[ReleasedEpisode]) -> Iterator[tuple[str, Array]]:
-    episodes = [(group.canonical(each), slice(each.start_frame, each.stop_frame)) for each in group.episodes]
-    for key in episodes[0][0]:
-        yield key, np.concatenate([features[key][kept] for features, kept in episodes])
+    episodes, segments = list(map(group.canonical, group.episodes)), Segments.of(group.episodes)
+    stored, rows = {key: np.concatenate([each[key] for each in episodes]) for key in episodes[0]}, segments.rows()
+    for key in stored:
+        yield key, segments.canonical(key, rows, stored.__getitem__)
 
 
 def _summarise(group: Group[ReleasedEpisode]) -> dict[str, Summary]:

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from robomind_assets.errors import RobomindError, unknown
+from robomind_assets.errors import RobomindError
 from robomind_assets.layout import Array
+from robomind_assets.training.options import one_of, whole_number
 
 Tail: TypeAlias = Literal["drop", "pad", "error"]
 
@@ -32,10 +33,8 @@ class Anchors:
     @classmethod
     def over(cls, starts: Array, stops: Array, reach: tuple[int, int], stride: int, tail: Tail) -> "Anchors":
         """`reach` is the smallest and the largest offset of any column."""
-        if tail not in ("drop", "pad", "error"):
-            raise unknown("tail", tail, ("drop", "pad", "error"))
-        if not isinstance(stride, int) or stride < 1:
-            raise RobomindError(f"stride is {stride!r}. It must be a whole number from 1 up.")
+        one_of("tail", tail, ("drop", "pad", "error"))
+        stride = whole_number("stride", stride, 1)
         lengths = stops - starts
         back, ahead = (0, 0) if tail == "pad" else (max(0, -reach[0]), max(0, reach[1]))
         skipped = -(-back // stride)

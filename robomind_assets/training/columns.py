@@ -9,6 +9,7 @@ import numpy as np
 from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import TASK, Array, Camera, Layout, Signal
+from robomind_assets.training.options import flag
 
 ALWAYS = ("episode_index", "frame_index", "task")
 ON_REQUEST = ("timestamp", "subtask", "episode_key")
@@ -21,6 +22,12 @@ def in_split(release: Release, split: str | None) -> Array:
         remedy = "To hold episodes out, set `validation_fraction` in robomind.toml." if split == "val" else ""
         raise unknown("split", split, sorted(set(splits)), remedy)
     return np.ones(len(splits), bool) if split is None else np.asarray(splits == split)
+
+
+def with_assumed_rate(release: Release) -> Array:
+    """Whether each episode's `fps` is a guess."""
+    layouts, which = release.layouts
+    return np.asarray(np.array([each.fps_assumed for each in layouts])[which])
 
 
 class Columns:
@@ -74,7 +81,7 @@ class Columns:
             if camera not in colour and camera not in colour.values():
                 raise unknown("camera", camera, colour)
             chosen.append(colour.get(camera, camera))
-        if depth:
+        if flag("depth", depth):
             shown = {name for name, key in colour.items() if key in chosen}
             depths = [key for key, camera in self.cameras.items() if camera.kind == "depth"]
             if not depths:

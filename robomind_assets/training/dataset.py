@@ -13,6 +13,7 @@ from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.imports import require
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import Array
+from robomind_assets.training.columns import with_assumed_rate
 from robomind_assets.training.normalizer import Normalizer
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         record = self.source.record
-        return f"<{self.name} {self.release}: {record.episode_count:,} episodes, {record.frame_count:,} frames>"
+        size = f"{record.episode_count:,} episodes, {record.frame_count:,} frames"
+        return f"<{self.name} {self.release}: {size}{', fps assumed' if self.fps_assumed else ''}>"
 
     @property
     def name(self) -> str:
@@ -41,13 +43,19 @@ class Dataset:
         return self.source.name
 
     @property
+    def fps_assumed(self) -> bool:
+        """Whether any episode's `fps` is a guess, since neither its file nor the settings state one."""
+        return bool(with_assumed_rate(self.source).any())
+
+    @property
     def component_names(self) -> dict[str, list[str]]:
         """The name of each number in `observation.state` and `action`."""
         return {key: list(names) for key, names in self.source.layout(0).recipe.features.items()}
 
     def episodes(self) -> pa.Table:
         """Every complete episode, in index order. `default` marks those that `windows` takes unless told otherwise."""
-        return self.source.episodes.drop_columns(INTERNAL_COLUMNS)
+        episodes = self.source.episodes.drop_columns(INTERNAL_COLUMNS)
+        return episodes.append_column("fps_assumed", pa.array(with_assumed_rate(self.source)))
 
     def rejected(self) -> pa.Table:
         """The `episode_key` and `reason` of each source that could not be used."""

@@ -11,11 +11,12 @@ from robomind_assets import storage
 from robomind_assets.lake import index
 from robomind_assets.lake.columns import Size, size_name
 from robomind_assets.lake.release import Release
-from robomind_assets.layout import Array, Signal
+from robomind_assets.layout import ACTION, STATE, Array, Signal
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader
 from robomind_assets.records import Step
 from robomind_assets.training.columns import Columns
+from robomind_assets.training.segments import Segments
 from robomind_assets.training.store import Allocate, Pixels, Read
 
 if TYPE_CHECKING:
@@ -47,12 +48,18 @@ class ReleaseStore:
     def columns(self) -> Columns:
         return Columns(self.release)
 
+    @cached_property
+    def segments(self) -> Segments:
+        return Segments.of_table(self.release.episodes)
+
     def size(self, key: str) -> Size:
         return self._image_size or self.columns.cameras[key].size
 
     def prepare(self, keys: Iterable[str]) -> None:
         """Build and map the cache for these columns now, so that no worker has to."""
         keys = list(keys)
+        if ACTION in keys and len(self.segments.held):
+            keys.append(STATE)
         for column in self.release.cached(column for key in keys for column in self._indexed(key)):
             if isinstance(column, index.Pictures):
                 self.release.pictures(column.key, column.rendition)
@@ -166,7 +173,7 @@ class ReleaseStore:
 
     def _values(self, key: str, rows: Array) -> Array:
         if key in self.columns.canonical:
-            return self.release.canonical(key).take(rows, axis=0)
+            return self.segments.canonical(key, rows, self.release.canonical)
         if key in self.columns.signals:
             return self.release.signal(self.columns.signals[key]).take(rows, axis=0)
         if key == "task":

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 
 from robomind_assets import filters
@@ -20,6 +19,7 @@ from robomind_assets.training.assembler import Assembler
 from robomind_assets.training.columns import in_split
 from robomind_assets.training.dataset import Dataset
 from robomind_assets.training.loader import Samples
+from robomind_assets.training.options import flag, one_of
 from robomind_assets.training.release_store import ReleaseStore
 
 log = logging.getLogger("robomind_assets")
@@ -61,8 +61,10 @@ class Windows(Samples):
         transforms: Transform | Mapping[str, Transform] | None = None,
         adapter: Transform | None = None,
     ) -> None:
-        dtype = _one_of("image_dtype", str(image_dtype).removeprefix("torch."), ("uint8", "float32"))
-        mask_missing = _one_of("missing", missing, ("error", "mask")) == "mask"
+        dtype = one_of("image_dtype", str(image_dtype).removeprefix("torch."), ("uint8", "float32"))
+        mask_missing = one_of("missing", missing, ("error", "mask")) == "mask"
+        encoded, normalize = flag("encoded", encoded), flag("normalize", normalize)
+        failed, excluded = flag("include_failed", include_failed), flag("include_excluded", include_excluded)
         self._store = ReleaseStore(data.source, data.storage_options, as_size(image_size), encoded, mask_missing)
         if not isinstance(offsets, Mapping | None):
             raise RobomindError('Give the offsets by column, as in offsets={"action": range(32)}.')
@@ -80,7 +82,7 @@ class Windows(Samples):
         self._assembler = Assembler(self._store, chosen, spans, dtype == "float32", self.normalizer)
         self._stride, self._tail, self._as_stored = stride, tail, image_size is None
         # A bit per episode: all that the pickle needs, however large the release.
-        self._wanted = np.packbits(_wanted(data, split, where, include_failed, include_excluded))
+        self._wanted = np.packbits(_wanted(data, split, where, failed, excluded))
         if not self._supplied().any():
             raise RobomindError(f"No episode has all of {', '.join(self.report.left_out)}. Ask for fewer columns.")
         self._length = len(self._anchors)
@@ -174,20 +176,11 @@ class Windows(Samples):
 
     @cached_property
     def _anchors(self) -> Anchors:
-        release, chosen = self._store.release, self._supplied()
-        episodes, origins = release.episodes, release.starts[:-1]
-        starts, stops = (origins + episodes[name].to_numpy() for name in ("start_frame", "stop_frame"))
-        # Where the clock shows that frames were lost, a run ends and another begins.
-        findings, owners = (
-            pc.list_flatten(episodes["findings"]),
-            pc.list_parent_indices(episodes["findings"]).to_numpy(),
-        )
-        cuts = origins[owners] + pc.struct_field(findings, "end_frame").to_numpy()
-        is_gap = pc.equal(pc.struct_field(findings, "kind"), "timestamp_gap").to_numpy()
-        cuts = np.unique(cuts[is_gap & chosen[owners] & (cuts > starts[owners]) & (cuts < stops[owners])])
-        runs = [np.sort(np.concatenate([ends[chosen], cuts])) for ends in (starts, stops)]
+        segments = self._store.segments
+        chosen = self._supplied()[segments.positions]
         offsets = np.concatenate([[0], *self._assembler.offsets.values()])
-        return Anchors.over(runs[0], runs[1], (int(offsets.min()), int(offsets.max())), self._stride, self._tail)
+        reach = int(offsets.min()), int(offsets.max())
+        return Anchors.over(segments.starts[chosen], segments.stops[chosen], reach, self._stride, self._tail)
 
 
 def _wanted(data: Dataset, split: str | None, where: filters.Where | None, failed: bool, excluded: bool) -> Array:
@@ -205,12 +198,6 @@ def _wanted(data: Dataset, split: str | None, where: filters.Where | None, faile
             filters.refuse_unknown_values(episodes, where)
             raise RobomindError(f"{data.name} {data.release} has no episode left: none of the chosen is {condition}.")
     return mask
-
-
-def _one_of(option: str, value: str, allowed: tuple[str, ...]) -> str:
-    if value not in allowed:
-        raise unknown(option, value, allowed)
-    return value
 
 
 def _offsets(key: str, values: Any) -> Array:

@@ -20,7 +20,7 @@ from robomind_assets.layout import digest
 from robomind_assets.training.lerobot.facade import LeRobotFrames
 from robomind_assets.training.lerobot.meta import write_json
 from robomind_assets.training.lerobot.statistics import train_statistics
-from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
+from robomind_assets.training.lerobot.view import NUMBERING, ORIGIN_FILE, View
 
 try:
     from lerobot.datasets.dataset_reader import BaseDatasetReader
@@ -83,7 +83,7 @@ def localize_root(repo_id: str | None, root: str | Path, *arguments: object, **o
 
 def root_of(view: View) -> Path:
     """The root for a view, kept in the cache. Processes that write it at once write the same."""
-    root = cache.folder("releases", digest(STORAGE_FORMAT, view.origin))
+    root = cache.folder("releases", digest(STORAGE_FORMAT, NUMBERING, view.origin))
     os.utime(root)
     if not (root / "meta").exists():
         with tempfile.TemporaryDirectory(dir=root) as scratch:

@@ -18,6 +18,7 @@ from robomind_assets.training.lerobot.meta import Feature, Meta, is_depth, is_pi
 from robomind_assets.training.lerobot.statistics import train_statistics
 from robomind_assets.training.lerobot.view import View
 from robomind_assets.training.loader import Samples
+from robomind_assets.training.options import flag
 from robomind_assets.training.store import Allocate, FrameStore, Pixels, Read
 
 MILLIMETRES = {"mm": 1, "m": 1000}
@@ -46,11 +47,12 @@ class LeRobotFrames(Samples):
         self._store, self._depth_unit = _open(source, meta, tolerance_s), depth_output_unit
         described = self._store.meta
         self.fps, self.features, self.image_transforms = described.fps, described.features, image_transforms
+        self.fps_assumed = isinstance(self._store, View) and self._store.fps_assumed
         self.episodes = None if episodes is None else _episodes(episodes, described.total_episodes)
         chosen = np.arange(described.total_episodes) if self.episodes is None else np.array(self.episodes)
         self._anchors = Anchors.over(described.starts[chosen], described.starts[chosen + 1], (0, 0), 1, "pad")
         offsets = {key: _offsets(described, key, each, tolerance_s) for key, each in (delta_timestamps or {}).items()}
-        typed = _AsLeRobot(self._store, self.features, return_uint8, depth_output_unit)
+        typed = _AsLeRobot(self._store, self.features, flag("return_uint8", return_uint8), depth_output_unit)
         self._assembler = Assembler(typed, [*self.features, "task"], offsets)
         self._colour = [key for key in described.camera_keys if not is_depth(self.features[key])]
 

@@ -12,22 +12,26 @@ from robomind_assets.errors import RobomindError
 from robomind_assets.lake.release import Release
 from robomind_assets.layout import ACTION, STATE, Array, Camera, Signal
 from robomind_assets.settings import as_size
-from robomind_assets.training.columns import ALWAYS, in_split
+from robomind_assets.training.columns import ALWAYS, in_split, with_assumed_rate
 from robomind_assets.training.lerobot.meta import CONTROL_FEATURES, Feature, Meta
+from robomind_assets.training.options import flag
 from robomind_assets.training.release_store import ReleaseStore
 from robomind_assets.training.store import Allocate, Pixels, Read
 
 log = logging.getLogger("robomind_assets")
 
 ORIGIN_FILE = "robomind_release.json"
+# Changes when the same release would get other episodes or values, so that nothing made before is taken for current.
+NUMBERING = "an episode for each segment@1"
 CHOICES = ("cameras", "depth", "signals", "image_size")
 AXES = ["height", "width", "channels"]
 RATE_TOLERANCE = 0.1
 
 
 class View:
-    """The kept frames of the default episodes, train before val, numbered from 0 without gaps.
+    """The kept frames of the default episodes, train before val, numbered consecutively from 0.
 
+    Each segment is one of LeRobot's episodes, since only an episode's end stops LeRobot's windows.
     It is a `FrameStore` whose rows are LeRobot's `index`. It pickles to a few names.
     """
 
@@ -42,7 +46,7 @@ class View:
         image_size: tuple[int, int] | str | None = None,
     ) -> None:
         self.release, self.storage_options, self.split = release, storage_options, split
-        self._choice = cameras, depth, signals, as_size(image_size)
+        self._choice = cameras, flag("depth", depth), signals, as_size(image_size)
         self.store = ReleaseStore(release, storage_options, self._choice[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,13 +57,15 @@ class View:
 
     @property
     def origin(self) -> dict[str, Any]:
-        """All that it takes to open this view again, but for credentials."""
+        """All that it takes to open this view again, but for credentials, and the rate that a policy learns from it."""
         release = self.release
         return {
             "warehouse": release.warehouse,
             "dataset": release.dataset,
             "release": release.name,
             "digest": release.record.digest,
+            "fps": self.fps,
+            "fps_assumed": self.fps_assumed,
             "view": {"split": self.split} | dict(zip(CHOICES, self._choice, strict=True)),
         }
 
@@ -78,7 +84,12 @@ class View:
         self.store.prepare(self.columns.values())
         if left_out := int((self._in_split & ~self._complete).sum()):
             log.warning("%d episodes of %s lack a chosen column and are left out.", left_out, self.release.dataset)
-        rates = self._of_episodes("fps")
+        positions, parts = np.unique(self.positions, return_counts=True)
+        if split := int((parts > 1).sum()):
+            log.warning("%d episodes have gaps in their clock. LeRobot gets each unbroken part as an episode.", split)
+        if self.fps_assumed:
+            log.warning("%s", assumed_rate_note(self.release.dataset, self.fps))
+        rates = self.release.episodes["fps"].to_numpy()[positions]
         if other := int((np.abs(rates / self.fps - 1) > RATE_TOLERANCE).sum()):
             log.warning("LeRobot has one rate, %s Hz, but %d episodes were recorded at another.", self.fps, other)
 
@@ -90,16 +101,17 @@ class View:
         return Meta(
             self.fps,
             {key: self._feature(key, column) for key, column in self.columns.items()},
-            self._of_episodes("stop_frame") - self._of_episodes("start_frame"),
+            self._stop_rows - self._first_rows,
             list(self._task_numbers),
             robot_type=self.release.layout(self.positions[0]).robot,
             splits={name: f"{each[0]}:{each[-1] + 1}" for name, each in ranges.items()},
         )
 
     def episode_columns(self) -> dict[str, Any]:
-        """For LeRobot's episode table. The key leads back to the release."""
+        """For LeRobot's episode table. The key and the first frame lead back to the release."""
         tasks = [list(dict.fromkeys(self._stored("task", rows))) for rows in self._task_changes]
-        return {"tasks": tasks, "episode_key": self._of_episodes("episode_key")}
+        first_frames = self._first_rows - self.release.starts[self.positions]
+        return {"tasks": tasks, "episode_key": self._of_episodes("episode_key"), "start_frame": first_frames}
 
     def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
         stored = {self.columns[key]: self.release_rows(each) for key, each in rows.items() if key in self.columns}
@@ -137,15 +149,24 @@ class View:
 
     @cached_property
     def positions(self) -> Array:
-        """Where each episode is in the release."""
+        """Where each episode is in the release. The parts of one whose clock has gaps share a position."""
+        return np.asarray(self.store.segments.positions[self._segment_numbers])
+
+    @cached_property
+    def _segment_numbers(self) -> Array:
         splits = self.release.episodes["split"].to_numpy()
+        self._require_episodes()
+        positions = self.store.segments.positions
+        numbers = np.flatnonzero((self._in_split & self._complete)[positions])
+        splits = splits[positions[numbers]]
+        return numbers[np.lexsort((splits, splits != "train"))]
+
+    def _require_episodes(self) -> None:
         if not (in_split(self.release, self.split).any() and self.has_episodes):
             raise RobomindError(
                 f"{self.release.dataset} {self.release.name} has no {self.split or 'usable'} episode that is "
                 f"successful, not excluded, and has all of {', '.join(self.columns)}."
             )
-        positions = np.flatnonzero(self._in_split & self._complete)
-        return positions[np.lexsort((splits[positions], splits[positions] != "train"))]
 
     @property
     def has_episodes(self) -> bool:
@@ -154,9 +175,15 @@ class View:
     @cached_property
     def fps(self) -> float:
         """Rates that differ are estimates, so their median is rounded."""
+        self._require_episodes()
         rates = self.release.episodes["fps"].to_numpy()[self._default]
         rate = float(np.median(rates))
         return max(1, round(rate)) if np.ptp(rates) or rate.is_integer() else rate
+
+    @property
+    def fps_assumed(self) -> bool:
+        """Whether `fps` rests on any episode whose rate is a guess."""
+        return bool(with_assumed_rate(self.release)[self._default].any())
 
     @cached_property
     def _default(self) -> Array:
@@ -182,7 +209,11 @@ class View:
 
     @cached_property
     def _first_rows(self) -> Array:
-        return np.asarray(self.release.starts[self.positions] + self._of_episodes("start_frame"))
+        return np.asarray(self.store.segments.starts[self._segment_numbers])
+
+    @cached_property
+    def _stop_rows(self) -> Array:
+        return np.asarray(self.store.segments.stops[self._segment_numbers])
 
     def _of_episodes(self, column: str) -> Array:
         return np.asarray(self.release.episodes[column].to_numpy()[self.positions])
@@ -193,8 +224,7 @@ class View:
     @cached_property
     def _task_changes(self) -> list[Array]:
         """The rows of each episode at which a task begins."""
-        begins = self.release.tasks[0]
-        stops = self.release.starts[self.positions] + self._of_episodes("stop_frame")
+        begins, stops = self.release.tasks[0], self._stop_rows
         spans = map(slice, begins.searchsorted(self._first_rows, "right") - 1, begins.searchsorted(stops))
         return [begins[span] for span in spans]
 
@@ -243,6 +273,13 @@ class View:
         signal = offered.signals.get(column) or Signal(name=column, dtype="str", shape=())
         dtype = "string" if signal.dtype == "str" else signal.dtype
         return {"dtype": dtype, "shape": signal.shape or (1,), "names": names or signal.names}
+
+
+def assumed_rate_note(dataset: str, fps: float) -> str:
+    return (
+        f"The rate of {dataset}, {fps:g} Hz, is assumed: its files do not state one. "
+        f"To state it, set `fps` under [datasets.{dataset}] in robomind.toml and build again."
+    )
 
 
 def _picture_feature(camera: Camera, size: tuple[int, int], imported: bool) -> Feature:
