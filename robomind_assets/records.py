@@ -19,6 +19,7 @@ FINDING_KINDS = (
     "undecodable_picture",
     "timestamp_gap",
     "timestamp_reversal",
+    "timestamp_stuck",
     "idle_head",
     "idle_tail",
     "outlying_length",

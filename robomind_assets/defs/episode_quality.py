@@ -14,7 +14,14 @@ from robomind_assets.stages.episode_quality import check_episodes
 FAMILIES = {
     "signals_sound": ("stuck_signal", "jump", "action_far_from_state", "inert_gripper", "gripper_scale"),
     "pictures_sound": ("frozen_picture", "black_picture", "undecodable_picture"),
-    "timing_sound": ("timestamp_gap", "timestamp_reversal", "idle_head", "idle_tail", "outlying_length"),
+    "timing_sound": (
+        "timestamp_gap",
+        "timestamp_reversal",
+        "timestamp_stuck",
+        "idle_head",
+        "idle_tail",
+        "outlying_length",
+    ),
     "no_duplicates": ("duplicate", "split_leak"),
     "instructions_present": ("missing_instruction",),
 }
@@ -24,7 +31,7 @@ FAMILIES = {
 def episode_quality(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
     """One row holds the findings of one episode: what is suspect, in which stream and frames, and how badly."""
     checked = robomind.stage(context, check_episodes)
-    found = [(row.episode_key, each) for row in checked.rows for each in row.findings]
+    found = [(row.episode_key, finding) for row in checked.rows for finding in row.findings]
     found.sort(key=lambda pair: -pair[1]["severity"])
     checks = [
         metadata.warning(
@@ -32,9 +39,9 @@ def episode_quality(context: dg.AssetExecutionContext, robomind: Robomind) -> me
             "findings",
             ("Episode", "Kind", "Frames", "Finding"),
             [
-                (key, each["kind"], f"{each['start_frame']}-{each['end_frame']}", each["message"])
-                for key, each in found
-                if each["kind"] in kinds
+                (key, finding["kind"], f"{finding['start_frame']}-{finding['end_frame']}", finding["message"])
+                for key, finding in found
+                if finding["kind"] in kinds
             ],
         )
         for name, kinds in FAMILIES.items()
@@ -49,5 +56,6 @@ def episode_quality(context: dg.AssetExecutionContext, robomind: Robomind) -> me
         digest(found),
         episodes_measured=checked.measured,
         episodes_with_findings=sum(bool(row.findings) for row in checked.rows),
-        findings_by_kind=dg.MetadataValue.json(dict(Counter(each["kind"] for _, each in found))),
+        state_lag_seconds=checked.lag_seconds,
+        findings_by_kind=dg.MetadataValue.json(dict(Counter(finding["kind"] for _, finding in found))),
     )

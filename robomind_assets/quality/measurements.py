@@ -1,4 +1,4 @@
-"""What is kept of an episode once it has been looked at, and the findings that are made from it."""
+"""What is stored of a measured episode, and how a finding is made from it."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, TypedDict
@@ -9,8 +9,10 @@ from robomind_assets.layout import Array
 from robomind_assets.records import EpisodeRow, Finding, Record
 
 # Nothing shorter counts as a stretch of frames, and no more stretches of a kind are kept for one stream.
-LEAST_FRAMES = 5
-MOST_SPANS = 8
+MIN_FRAMES = 5
+MAX_SPANS = 8
+# Stands for the lag of a component that follows no action.
+NO_LAG = -1
 
 # The severity of each kind when it covers the whole episode. One frame of it has half of that.
 WEIGHTS = {
@@ -22,6 +24,7 @@ WEIGHTS = {
     "action_far_from_state": 0.8,
     "timestamp_gap": 0.8,
     "timestamp_reversal": 0.8,
+    "timestamp_stuck": 0.8,
     "gripper_scale": 0.7,
     "split_leak": 0.7,
     "inert_gripper": 0.6,
@@ -44,6 +47,12 @@ class Span(TypedDict):
     value: float
 
 
+class FarSpan(Span):
+    """Frames at which a joint is far from its action. A lag of `delay` frames would explain them."""
+
+    delay: int
+
+
 @dataclass(frozen=True)
 class Measurement(Record):
     """One row is what the quality checks measured in one episode, before it is compared with the others."""
@@ -54,35 +63,41 @@ class Measurement(Record):
     travel: Annotated[list[float], "Largest less smallest value of each component"] = field(default_factory=list)
     reach: Annotated[list[float], "Largest absolute value of each component"] = field(default_factory=list)
     strokes: Annotated[list[int], "The gripper components that visibly open or close"] = field(default_factory=list)
-    astray: Annotated[list[int], "The state components mostly far from their action"] = field(default_factory=list)
-    signal_travel: Annotated[list[float], "The largest travel in each watched signal"] = field(default_factory=list)
-    signal_reach: Annotated[list[float], "The largest reach in each watched signal"] = field(default_factory=list)
+    astray: Annotated[list[int], "The state's joints that follow no action"] = field(default_factory=list)
+    signal_travel: Annotated[list[float], "The largest travel in each arm signal"] = field(default_factory=list)
+    signal_reach: Annotated[list[float], "The largest reach in each arm signal"] = field(default_factory=list)
     signal_spans: list[Span] = field(default_factory=list)
     motion_digest: Annotated[str, "Of the state and action; empty if they never change"] = ""
     pictures_version: Annotated[str, "The same for the picture columns; empty until they can be read"] = ""
     picture_spans: list[Span] = field(default_factory=list)
     pictures_digest: Annotated[str, "Of the colour pictures' checksums"] = ""
+    lags: Annotated[list[int], "Frames by which each component follows its action, or -1"] = field(default_factory=list)
+    far_spans: list[FarSpan] = field(default_factory=list)
 
 
-class Measured(NamedTuple):
+class MeasuredEpisode(NamedTuple):
     """An episode with its measurement."""
 
     row: EpisodeRow
     measurement: Measurement
 
+    @property
+    def key(self) -> str:
+        return self.row.episode_key
+
     def spans(self, *kinds: str) -> list[Span]:
         found = self.measurement.signal_spans + self.measurement.picture_spans
-        return [each for each in found if each["kind"] in kinds]
+        return [span for span in found if span["kind"] in kinds]
 
     def seconds(self, span: Span | None = None) -> float:
         frames = span["end_frame"] - span["start_frame"] + 1 if span else self.row.frame_count
         return frames / self.row.fps if self.row.fps else 0.0
 
     def finding(
-        self, kind: str, stream: str | None, value: float, message: str, at: Span | None = None, weight: float = 1.0
+        self, kind: str, stream: str | None, value: float, message: str, span: Span | None = None, weight: float = 1.0
     ) -> Finding:
         """A finding over a span's frames, or else the whole episode."""
-        start, end = (at["start_frame"], at["end_frame"]) if at else (0, self.row.frame_count - 1)
+        start, end = (span["start_frame"], span["end_frame"]) if span else (0, self.row.frame_count - 1)
         severity = weight * WEIGHTS[kind] * (1 + (end - start + 1) / self.row.frame_count) / 2
         return Finding(
             kind=kind,
@@ -95,7 +110,7 @@ class Measured(NamedTuple):
         )
 
 
-def span(kind: str, stream: str, start: int, end: int, value: float = 0.0, component: int = -1) -> Span:
+def make_span(kind: str, stream: str, start: int, end: int, value: float = 0.0, component: int = -1) -> Span:
     return Span(
         kind=kind,
         stream=stream,
@@ -106,19 +121,19 @@ def span(kind: str, stream: str, start: int, end: int, value: float = 0.0, compo
     )
 
 
-def runs(mask: Array, least: int = 1) -> list[tuple[int, int]]:
+def runs(mask: Array, min_length: int = 1) -> list[tuple[int, int]]:
     """The first and last position of the longest runs of True, in order."""
-    if np.count_nonzero(mask) < least:
+    if np.count_nonzero(mask) < min_length:
         return []
     starts, stops = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
-    longest = np.sort(np.argsort(starts - stops, kind="stable")[:MOST_SPANS])
-    return [(int(starts[i]), int(stops[i]) - 1) for i in longest if stops[i] - starts[i] >= least]
+    longest = np.sort(np.argsort(starts - stops, kind="stable")[:MAX_SPANS])
+    return [(int(starts[i]), int(stops[i]) - 1) for i in longest if stops[i] - starts[i] >= min_length]
 
 
 def repeats(same_as_next: Array) -> list[tuple[int, int]]:
     """The first and last frame of each stretch that shows one value."""
-    return [(start, end + 1) for start, end in runs(same_as_next, LEAST_FRAMES - 1)]
+    return [(start, end + 1) for start, end in runs(same_as_next, MIN_FRAMES - 1)]
 
 
-def touch(one: Span | Finding, other: Span | Finding) -> bool:
+def overlap(one: Span | Finding, other: Span | Finding) -> bool:
     return one["start_frame"] <= other["end_frame"] and other["start_frame"] <= one["end_frame"]

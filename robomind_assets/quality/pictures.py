@@ -9,38 +9,38 @@ import numpy as np
 
 from robomind_assets.layout import Array
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, UndecodablePicture
-from robomind_assets.quality.measurements import MOST_SPANS, Span, repeats, runs, span
+from robomind_assets.quality.measurements import MAX_SPANS, Span, make_span, repeats, runs
 from robomind_assets.settings.quality import Quality
 
 THRESHOLDS = {"decode_all", "black_level"}
 
 SHRINK = 8
-UNSEEN, SOUND, BLACK, UNDECODABLE = range(4)
+UNSEEN, GOOD, BLACK, UNDECODABLE = range(4)
 FAULTS = {BLACK: "black_picture", UNDECODABLE: "undecodable_picture"}
 # Pictures under this part of the camera's usual length have lost much of their detail.
-SHORT = 0.6
+SHORT_SHARE = 0.6
 # Among black pictures, up to STRIDE are skipped at a time if their lengths differ by a tenth and a header at most.
-STRIDE, ALIKE, HEADER_BYTES = 16, 1.1, 32
-# A packet of differences that is this part of a keyframe's length paints a new picture.
-REPAINT = 0.3
+STRIDE, SIMILAR_RATIO, HEADER_BYTES = 16, 1.1, 32
+# A packet of differences that is this part of a keyframe's length holds a whole new picture.
+NEW_PICTURE_SHARE = 0.3
 # Packets do not keep one length for this many frames by chance.
-NO_CHANCE = 8
+MIN_EQUAL_PACKETS = 8
 # In levels out of 255: how far coding moves a pixel of one picture from the same keyframe, and from another.
 ROUNDING, CODING_NOISE = 1, 16
 
 
 def measure_pictures(reader: ClipReader, clips: Sequence[Clip], limits: Quality) -> dict[str, Any]:
     """The picture columns of a `Measurement`. Raises DamagedPicture if the stored bytes cannot be had."""
-    surveys = ((_VideoSurvey if clip.camera.is_video else _Survey)(reader, clip, limits) for clip in clips)
+    checks = ((_VideoCheck if clip.camera.is_video else _PictureCheck)(reader, clip, limits) for clip in clips)
     contents = b"".join(clip.spans[:, 1:].tobytes() for clip in clips)
     return {
-        "picture_spans": [each for survey in surveys for each in survey.spans()],
+        "picture_spans": [span for check in checks for span in check.spans()],
         "pictures_digest": hashlib.sha256(contents).hexdigest()[:32] if clips else "",
     }
 
 
-class _Survey:
-    """What is known so far of each frame of one clip."""
+class _PictureCheck:
+    """Finds the faults of one clip, and remembers the frames that it has decoded."""
 
     def __init__(self, reader: ClipReader, clip: Clip, limits: Quality) -> None:
         self._reader, self._clip, self._limits = reader, clip, limits
@@ -59,8 +59,10 @@ class _Survey:
             self._sample([start for start, _ in frozen])
         for verdict, kind in FAULTS.items():
             for start, end in runs(self._verdicts == verdict):
-                yield span(kind, key, start, end, self._brightness[start : end + 1].max())
-        yield from (span("frozen_picture", key, start, end) for start, end in frozen if self._verdict(start) == SOUND)
+                yield make_span(kind, key, start, end, self._brightness[start : end + 1].max())
+        yield from (
+            make_span("frozen_picture", key, start, end) for start, end in frozen if self._verdict(start) == GOOD
+        )
 
     def _same_as_next(self) -> Array:
         contents = self._clip.spans[:, 1:]
@@ -74,31 +76,33 @@ class _Survey:
         """Frames that are worth a look although they are not short."""
         count = len(self._clip)
         if self._lengths.min() == self._lengths.max():
-            # Uncompressed pictures all have one length, which tells nothing.
-            return list(range(0, count, -(-count // MOST_SPANS)))
+            # Uncompressed pictures all have one length, so they are sampled evenly.
+            return list(range(0, count, -(-count // MAX_SPANS)))
         return [int(self._lengths.argmax())]
 
     def _sample(self, suspects: list[int]) -> None:
         lengths = self._lengths
         shortest_first = np.argsort(lengths, kind="stable")
         usual = lengths[shortest_first[len(lengths) // 2]]
-        suspects += [start + int(lengths[start : end + 1].argmin()) for start, end in runs(lengths < SHORT * usual)]
+        suspects += [
+            start + int(lengths[start : end + 1].argmin()) for start, end in runs(lengths < SHORT_SHARE * usual)
+        ]
         for frame in suspects + self._spot_checks():
-            self._follow(frame)
-        for _ in range(MOST_SPANS):
-            unexplained = shortest_first[self._verdicts[shortest_first] <= SOUND]
-            if not len(unexplained) or self._follow(int(unexplained[0])) == SOUND:
+            self._trace_fault(frame)
+        for _ in range(MAX_SPANS):
+            unexplained = shortest_first[self._verdicts[shortest_first] <= GOOD]
+            if not len(unexplained) or self._trace_fault(int(unexplained[0])) == GOOD:
                 break
 
-    def _follow(self, frame: int) -> int:
+    def _trace_fault(self, frame: int) -> int:
         """Look at a frame and, if it is at fault, outwards from it until the fault ends."""
         verdict = self._verdict(frame)
-        for direction in (-1, 1) if verdict != SOUND else ():
+        for direction in (-1, 1) if verdict != GOOD else ():
             here, stride = frame, STRIDE if verdict == BLACK else 1
             while 0 <= here + direction < len(self._clip):
                 there = min(max(here + direction * stride, 0), len(self._clip) - 1)
                 between = slice(min(here, there), max(here, there) + 1)
-                alike = self._lengths[between].max() <= ALIKE * self._lengths[between].min() + HEADER_BYTES
+                alike = self._lengths[between].max() <= SIMILAR_RATIO * self._lengths[between].min() + HEADER_BYTES
                 if (stride == 1 or alike) and self._verdict(there) == verdict:
                     self._verdicts[between], here = verdict, there
                 elif stride == 1:
@@ -112,7 +116,7 @@ class _Survey:
             if (content := self._content(frame)) not in self._seen:
                 picture = self._picture(frame)
                 brightness = 0.0 if picture is None else sum(cv2.mean(picture)) / 3
-                verdict = UNDECODABLE if picture is None else BLACK if brightness < self._limits.black_level else SOUND
+                verdict = UNDECODABLE if picture is None else BLACK if brightness < self._limits.black_level else GOOD
                 self._seen[content] = verdict, brightness
             self._verdicts[frame], self._brightness[frame] = self._seen[content]
         return int(self._verdicts[frame])
@@ -124,8 +128,8 @@ class _Survey:
             return None
 
 
-class _VideoSurvey(_Survey):
-    """Only a keyframe's bytes tell of its picture, so each frame goes by the keyframe before it."""
+class _VideoCheck(_PictureCheck):
+    """Only a keyframe's length says how detailed a picture is, so each frame takes its last keyframe's."""
 
     def __init__(self, reader: ClipReader, clip: Clip, limits: Quality) -> None:
         super().__init__(reader, clip, limits)
@@ -142,19 +146,21 @@ class _VideoSurvey(_Survey):
         return frame
 
     def _spot_checks(self) -> list[int]:
-        """Darkness between keyframes shows as packets that say nothing new, and then one with a whole picture."""
+        """Darkness between keyframes shows as packets of one length, and then a large one that ends it."""
         packets = self._clip.spans[:, 1].copy()
         packets[self._keys] = 0
         largest = int(packets.argmax())
-        frames = [largest - 1] if largest and packets[largest] > REPAINT * self._lengths.max() else []
-        return frames + [start for start, _ in runs((packets[1:] == packets[:-1]) & (packets[1:] > 0), NO_CHANCE)]
+        frames = [largest - 1] if largest and packets[largest] > NEW_PICTURE_SHARE * self._lengths.max() else []
+        return frames + [
+            start for start, _ in runs((packets[1:] == packets[:-1]) & (packets[1:] > 0), MIN_EQUAL_PACKETS)
+        ]
 
     def _same_as_next(self) -> Array:
         """Keyframes coded from one picture have one length and decode alike. The frames around them are compared."""
         bounds, lengths = [0, *self._keys.tolist(), len(self._clip) - 1], self._lengths[self._keys]
         for first, last in runs(lengths[1:] == lengths[:-1]):
             before, start, end, after = bounds[first], bounds[first + 1], bounds[last + 2], bounds[last + 3]
-            if end - start < NO_CHANCE or _differ(held := self._picture(start), self._picture(end), 0):
+            if end - start < MIN_EQUAL_PACKETS or _differ(held := self._picture(start), self._picture(end), 0):
                 continue
             differing = [f for f in range(before, start) if _differ(self._picture(f), held, CODING_NOISE)]
             changed = (f for f in range(end + 1, after + 1) if _differ(self._picture(f), held, CODING_NOISE))

@@ -1,4 +1,4 @@
-"""Measuring one episode's state, action and other signals. Lengths are in the episode's own travel, not in units."""
+"""Measuring one episode's state, action and other signals. Thresholds are parts of the episode's own travel."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -9,79 +9,76 @@ import numpy as np
 
 from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import Array
-from robomind_assets.quality.anatomy import Anatomy
+from robomind_assets.quality.angles import sign_flips, unwrap_angles
 from robomind_assets.quality.clock import clock_spans
-from robomind_assets.quality.measurements import LEAST_FRAMES, MOST_SPANS, Span, repeats, runs, span
-from robomind_assets.settings.quality import LEAST_JUMP, Quality
+from robomind_assets.quality.measurements import MAX_SPANS, MIN_FRAMES, Span, make_span, repeats, runs
+from robomind_assets.quality.signal_roles import SignalRoles
+from robomind_assets.quality.tracking import measure_tracking
+from robomind_assets.settings.quality import MIN_JUMP, Quality
 
 THRESHOLDS = {"grippers", "far_travel", "gap_frames", "idle_travel"}
 
 NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
 # A jump is this many times the steps around it.
-SUDDEN = 4
+JUMP_RATIO = 4
 # White noise spans about four times its mean second difference; any motion spans far more.
-NOISE = 5
+NOISE_RATIO = 5
 # Less than this part of its travel, or of a gripper's reach, is no deliberate move.
-DELIBERATE = 0.2
-STROKE_LEVELS = 8
+DELIBERATE_MOVE = 0.2
+# A component with fewer distinct values is a switch.
+MIN_LEVELS = 8
 
 
 @np.errstate(all="ignore")
-def measure_signals(robot: Anatomy, signals: Mapping[str, Array], limits: Quality) -> dict[str, Any]:
+def measure_signals(roles: SignalRoles, signals: Mapping[str, Array], limits: Quality) -> dict[str, Any]:
     """The signal columns of a `Measurement`."""
-    clock = robot.layout.clock
+    clock = roles.layout.clock
     spans = list(clock_spans(clock, signals[clock.signal], limits.gap_frames)) if clock else []
-    values = _components(robot, signals)
-    if values is None:
+    recorded = _components(roles, signals)
+    if recorded is None:
         return _columns(spans)
-    low, high = values.min(axis=1), values.max(axis=1)
-    travel, reach = high - low, np.maximum(high, -low)
+    values = unwrap_angles(recorded, roles.pairs)
+    travel, reach = np.ptp(values, axis=1), np.abs(recorded).max(axis=1)
     steps = np.diff(values)
-    moving, scale = _more_than_noise(travel, steps), robot.scale(travel)
+    moving, scale = _more_than_noise(travel, steps), roles.scale(travel)
+    deliberate = moving & (travel > DELIBERATE_MOVE * scale)
+    spans += _jumps(roles, values, scale, deliberate)
+    spans += _idle(roles, signals, values[moving], scale[moving], limits.idle_travel)
 
-    far = np.abs(values[robot.pairs[:, 0]] - values[robot.pairs[:, 1]])
-    is_far = far > limits.far_travel * scale[robot.pairs[:, 1], None]
-    far_frames = is_far.sum(axis=1)
-    for pair in np.flatnonzero(far_frames >= LEAST_FRAMES):
-        for start, end in sorted(runs(is_far[pair], LEAST_FRAMES), key=lambda run: run[0] - run[1])[:2]:
-            spans.append(span("far", "", start, end, far[pair, start : end + 1].max(), robot.pairs[pair, 0]))
-    spans += _jumps(robot, steps, scale)
-    spans += _idle(robot, signals, values[moving], scale[moving], limits.idle_travel)
-
-    watched = _rows([signals[each.signal.name] for each in robot.watched], values.shape[1])
-    starts = np.cumsum([0, *(each.signal.width for each in robot.watched)])[:-1]
-    lowest, highest = watched.min(axis=1), watched.max(axis=1)
-    changes = np.logical_or.reduceat(watched[:, 1:] != watched[:, :-1], starts)
-    spans += _held(robot, ~changes, values, np.where(moving, scale, np.inf))
-    strokes = (i for i in robot.grippers if moving[i] and travel[i] > DELIBERATE * reach[i])
+    arm_values = _rows([signals[arm.signal.name] for arm in roles.arm_signals], values.shape[1])
+    starts = np.cumsum([0, *(arm.signal.width for arm in roles.arm_signals)])[:-1]
+    lowest, highest = arm_values.min(axis=1), arm_values.max(axis=1)
+    changes = np.logical_or.reduceat(arm_values[:, 1:] != arm_values[:, :-1], starts)
+    spans += _repeated_readings(roles, ~changes, values, np.where(moving, scale, np.inf))
+    used_grippers = (i for i in roles.grippers if moving[i] and travel[i] > DELIBERATE_MOVE * reach[i])
     return _columns(
         spans,
         travel=travel.tolist(),
         reach=reach.tolist(),
-        strokes=[int(i) for i in strokes if len(set(values[i].tolist())) >= STROKE_LEVELS],
-        astray=robot.pairs[2 * far_frames > values.shape[1], 0].tolist(),
+        strokes=[int(i) for i in used_grippers if not _is_switch(values[i])],
         signal_travel=_largest(highest - lowest, starts),
         signal_reach=_largest(np.maximum(highest, -lowest), starts),
-        motion_digest=hashlib.sha256(values.tobytes()).hexdigest()[:32] if travel.any() else "",
+        motion_digest=hashlib.sha256(recorded.tobytes()).hexdigest()[:32] if travel.any() else "",
+        **measure_tracking(values, roles.pairs, deliberate, limits.far_travel * scale),
     )
 
 
 def _columns(spans: list[Span], **measured: Any) -> dict[str, Any]:
-    lists = ("travel", "reach", "strokes", "astray", "signal_travel", "signal_reach")
+    lists = ("travel", "reach", "strokes", "astray", "signal_travel", "signal_reach", "lags", "far_spans")
     return {name: [] for name in lists} | {"motion_digest": "", "signal_spans": spans} | measured
 
 
-def _components(robot: Anatomy, signals: Mapping[str, Array]) -> Array | None:
+def _components(roles: SignalRoles, signals: Mapping[str, Array]) -> Array | None:
     """A row per component. None if there are none, or if the recipe fails, which `canonical_actions` reports."""
     with suppress(BadEpisode):
-        if features := list(robot.layout.recipe.apply(signals).values()):
-            return _rows(features, len(features[0]))[: len(robot.components)]
+        if features := list(roles.layout.recipe.apply(signals).values()):
+            return _rows(features, len(features[0]))[: len(roles.components)]
     return None
 
 
 def _rows(arrays: list[Array], frames: int) -> Array:
     """The arrays' components, one to a row, so that each is contiguous in time."""
-    parts = [each.reshape(frames, -1).T for each in arrays]
+    parts = [array.reshape(frames, -1).T for array in arrays]
     return np.concatenate(parts, out=np.empty((sum(map(len, parts)), frames))) if parts else np.empty((0, frames))
 
 
@@ -92,60 +89,76 @@ def _largest(values: Array, starts: Array) -> list[float]:
 
 
 def _more_than_noise(travel: Array, steps: Array) -> Array:
-    return np.asarray(travel > NOISE * np.abs(np.diff(steps)).sum(axis=1) / max(steps.shape[1] - 1, 1))
+    return np.asarray(travel > NOISE_RATIO * np.abs(np.diff(steps)).sum(axis=1) / max(steps.shape[1] - 1, 1))
 
 
-def _jumps(robot: Anatomy, steps: Array, scale: Array) -> Iterator[Span]:
-    count = steps.shape[1]
+def _is_switch(values: Array) -> bool:
+    return len(np.unique(values)) < MIN_LEVELS
+
+
+def _jumps(roles: SignalRoles, values: Array, scale: Array, moving: Array) -> Iterator[Span]:
+    """Sudden steps of single joints, and a `reset` where most moving joints of the state make one together."""
+    count = values.shape[1] - 1
     if count <= len(NEIGHBOURS):
         return
-    sizes = np.abs(steps[robot.joints]) / scale[robot.joints, None]
-    joints, frames = np.nonzero(sizes > LEAST_JUMP)
-    if not len(frames):
-        return
+    steps = np.abs(np.diff(values))
+    sizes = steps / scale[:, None]
+    rows, frames = np.nonzero(sizes[roles.joints] > MIN_JUMP)
+    joints = roles.joints[rows]
     around = frames[:, None] + NEIGHBOURS
     around = np.where((around < 0) | (around >= count), around - np.sign(NEIGHBOURS) * 7, around)
     # The second largest, since a spike's way back is among the neighbours of its way out.
     usual = np.sort(sizes[joints[:, None], around], axis=1)[:, -2]
-    sudden = np.flatnonzero(sizes[joints, frames] > SUDDEN * usual)
-    for each in sudden[np.argsort(-sizes[joints, frames][sudden], kind="stable")][: 4 * MOST_SPANS]:
-        component, frame = robot.joints[joints[each]], frames[each]
-        yield span("jump", "", frame, frame + 1, abs(steps[component, frame]), component)
+    sudden = sizes[joints, frames] > JUMP_RATIO * usual
+    if not sudden.any():
+        return
+    sudden &= ~sign_flips(values)[joints, frames]
+    joints, frames = joints[sudden], frames[sudden]
+    for index in np.argsort(-sizes[joints, frames], kind="stable")[: 4 * MAX_SPANS]:
+        joint, frame = joints[index], frames[index]
+        yield make_span("jump", "", frame, frame + 1, steps[joint, frame], joint)
+
+    continuous = [joint for joint in roles.state_joints if moving[joint] and not _is_switch(values[joint])]
+    together = np.bincount(frames[np.isin(joints, continuous)], minlength=count)
+    for start, end in runs(together > max(len(continuous) / 2, 1)):
+        yield make_span("reset", "", start, end + 1)
 
 
-def _idle(robot: Anatomy, signals: Mapping[str, Array], values: Array, scale: Array, limit: float) -> Iterator[Span]:
-    """The frames before the robot sets off and after it arrives. One frame at rest is left at either end."""
+def _idle(roles: SignalRoles, signals: Mapping[str, Array], values: Array, scale: Array, limit: float) -> list[Span]:
+    """The frames before the robot starts to move and after it stops. One frame at rest is left at either end."""
     frames = values.shape[1]
-    if robot.body:
-        body = _rows([signals[each.name] for each in robot.body], frames)
+    if roles.body_signals:
+        body = _rows([signals[signal.name] for signal in roles.body_signals], frames)
         travel = np.ptp(body, axis=1)
         moving = _more_than_noise(travel, np.diff(body))
         values, scale = np.concatenate([values, body[moving]]), np.concatenate([scale, travel[moving]])
-    head, tail = (_last_at_rest(each, scale, limit) for each in (values, values[:, ::-1]))
+    head, tail = _last_at_rest(values, scale, limit), _last_at_rest(values[:, ::-1], scale, limit)
+    spans = []
     if head + tail < frames:
-        if head >= LEAST_FRAMES:
-            yield span("idle_head", "", 0, head - 1)
-        if tail >= LEAST_FRAMES:
-            yield span("idle_tail", "", frames - tail, frames - 1)
+        if head >= MIN_FRAMES:
+            spans.append(make_span("idle_head", "", 0, head - 1))
+        if tail >= MIN_FRAMES:
+            spans.append(make_span("idle_tail", "", frames - tail, frames - 1))
+    return spans
 
 
 def _last_at_rest(values: Array, scale: Array, limit: float) -> int:
     """A hand on a leader arm trembles. So find the first clear move, and go back to where it rose out of the tremor."""
     distance = (np.abs(values - values[:, :1]) / scale[:, None]).max(axis=0, initial=0)
     before = distance[: (distance > limit).argmax()]
-    if len(before) <= LEAST_FRAMES:
+    if len(before) <= MIN_FRAMES:
         return 0
     return int(np.flatnonzero(before <= 2 * np.sort(before)[len(before) // 4])[-1])
 
 
-def _held(robot: Anatomy, same_as_next: Array, values: Array, scale: Array) -> Iterator[Span]:
+def _repeated_readings(roles: SignalRoles, same_as_next: Array, values: Array, scale: Array) -> Iterator[Span]:
     """Where a signal repeats one reading while the rest of its arm moves. A command may be held on purpose."""
-    recipe = robot.layout.recipe
-    for index in np.flatnonzero(same_as_next.sum(axis=1) >= LEAST_FRAMES - 1):
-        watched = robot.watched[index]
-        name = watched.signal.name
-        others = [i for i in watched.arm if robot.components[i].signal != name]
+    recipe = roles.layout.recipe
+    for index in np.flatnonzero(same_as_next.sum(axis=1) >= MIN_FRAMES - 1):
+        arm = roles.arm_signals[index]
+        name = arm.signal.name
+        others = [joint for joint in arm.arm_joints if roles.components[joint].signal != name]
         if name in recipe.state or name not in recipe.action:
             for start, end in repeats(same_as_next[index]):
-                if (np.ptp(values[others, start : end + 1], axis=1) > DELIBERATE * scale[others]).any():
-                    yield span("held", name, start, end)
+                if (np.ptp(values[others, start : end + 1], axis=1) > DELIBERATE_MOVE * scale[others]).any():
+                    yield make_span("held", name, start, end)

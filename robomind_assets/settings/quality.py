@@ -14,7 +14,7 @@ Fraction: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 Ratio: TypeAlias = Annotated[float, Field(gt=1)]
 
 # Smaller steps are not kept when an episode is measured.
-LEAST_JUMP = 0.1
+MIN_JUMP = 0.1
 
 
 class Quality(Section):
@@ -25,7 +25,7 @@ class Quality(Section):
     grippers: Strings = ()
     stuck_travel: Fraction = 0.002
     stuck_seconds: PositiveFloat = 1.0
-    jump_travel: Annotated[float, Field(ge=LEAST_JUMP)] = 0.3
+    jump_travel: Annotated[float, Field(ge=MIN_JUMP)] = 0.3
     far_travel: PositiveFloat = 0.3
     far_seconds: PositiveFloat = 0.5
     inert_travel: Fraction = 0.02

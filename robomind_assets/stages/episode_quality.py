@@ -7,23 +7,27 @@ from functools import partial
 from typing import NamedTuple
 
 from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.lake.internals import Snapshot
 from robomind_assets.lake.ledger import Steps
 from robomind_assets.layout import Layout, digest
 from robomind_assets.media.clips import ClipReader, DamagedPicture
 from robomind_assets.quality import pictures, signals
-from robomind_assets.quality.anatomy import anatomy
 from robomind_assets.quality.episode_findings import label_findings, length_findings, span_findings
-from robomind_assets.quality.measurements import Measured, Measurement
-from robomind_assets.quality.motion_findings import MotionJudge
+from robomind_assets.quality.measurements import MeasuredEpisode, Measurement
+from robomind_assets.quality.motion_findings import MotionChecker
+from robomind_assets.quality.signal_roles import signal_roles
 from robomind_assets.records import Finding, QualityRow
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.stages.curation import curate
 from robomind_assets.stages.run import Run, StoredEpisode
 from robomind_assets.stages.selection import released
 
-MEASURING_METHOD, JUDGING_METHOD = "measure@2", "judge@1"
+# Raise one of these when its code changes, and the next build does that step again.
+SIGNALS_METHOD, PICTURES_METHOD, JUDGING_METHOD = "measure@3", "measure@2", "judge@2"
 # The findings' snapshot names everything that they were judged from, so that a re-run need not read the measurements.
 JUDGED_FROM = "robomind.judged-from"
+# The same snapshot holds the lag that the findings allow for, so a release's tag keeps it too.
+LAG = "robomind.lag-seconds"
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Checked:
     rows: list[QualityRow]
     measured: int
     unread: list[str]
+    lag_seconds: float | None
 
 
 class Versions(NamedTuple):
@@ -66,15 +71,22 @@ def check_episodes(run: Run) -> Checked:
     snapshot = run.db.snapshot(QualityRow.table)
     judged_from = snapshot and (snapshot.properties or {}).get(JUDGED_FROM)
     if judged_from == (inputs := _inputs(episodes, wanted, run.dataset)):
-        return Checked(run.db.rows(QualityRow), 0, [])
+        return Checked(run.db.rows(QualityRow), 0, [], stored_lag(snapshot))
 
     measurements, measured = _measure(run, episodes, wanted)
     reached = {key: Versions.of(each) for key, each in measurements.items()}
     if unread := [key for key in wanted if reached[key] != wanted[key]]:
         inputs = _inputs(episodes, reached, run.dataset)
     if judged_from != inputs:
-        run.db.replace(QualityRow, _judge(run, episodes, measurements), {JUDGED_FROM: inputs})
-    return Checked(run.db.rows(QualityRow), measured, unread)
+        rows, lag = _judge(run, episodes, measurements)
+        run.db.replace(QualityRow, rows, {JUDGED_FROM: inputs} | ({} if lag is None else {LAG: f"{lag:.3f}"}))
+    return Checked(run.db.rows(QualityRow), measured, unread, stored_lag(run.db.snapshot(QualityRow.table)))
+
+
+def stored_lag(snapshot: Snapshot | None) -> float | None:
+    """The seconds by which the dataset's state follows its action, from a snapshot or tag of the findings."""
+    text = snapshot and (snapshot.properties or {}).get(LAG)
+    return float(text) if text else None
 
 
 def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[str, Versions]:
@@ -83,8 +95,8 @@ def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[
     for text in {each.row.layout for each in episodes}:
         layout = Layout.parse(text)
         methods[text] = (
-            digest(MEASURING_METHOD, of_signals, layout.recipe, layout.clock),
-            digest(MEASURING_METHOD, of_pictures, [camera.colour_order for camera in layout.colour_cameras]),
+            digest(SIGNALS_METHOD, of_signals, layout.recipe, layout.clock),
+            digest(PICTURES_METHOD, of_pictures, [camera.colour_order for camera in layout.colour_cameras]),
         )
     return {
         each.episode_key: Versions(*(f"{each.ledger.digest[:16]} {method}" for method in methods[each.row.layout]))
@@ -126,15 +138,15 @@ def _measure(
 
 def _measure_group(settings: DatasetSettings, group: Group[_Stale]) -> list[Measurement]:
     limits, reader = settings.quality, ClipReader(settings.storage_options)
-    robots = {each.row.layout: anatomy(each.row.layout, limits.grippers) for each in group.episodes}
-    needed = list({signal.name: signal for robot in robots.values() for signal in robot.signals}.values())
+    roles = {episode.row.layout: signal_roles(episode.row.layout, limits.grippers) for episode in group.episodes}
+    needed = list({signal.name: signal for role in roles.values() for signal in role.signals}.values())
     columns = group.signals(_Rows(group.episodes[0].streams, group.first_row_id, group.row_count), needed)
     measurements = []
     for episode in group.episodes:
         known, wanted, rows = episode.known, episode.wanted, group.rows(episode)
         if known.signals_version != wanted.signals:
             own = {name: values[rows] for name, values in columns.items()}
-            measured = signals.measure_signals(robots[episode.row.layout], own, limits)
+            measured = signals.measure_signals(roles[episode.row.layout], own, limits)
             known = replace(known, signals_version=wanted.signals, **measured)
         if known.pictures_version != wanted.pictures:
             known = replace(known, pictures_version="", picture_spans=[], pictures_digest="")
@@ -147,10 +159,13 @@ def _measure_group(settings: DatasetSettings, group: Group[_Stale]) -> list[Meas
     return measurements
 
 
-def _judge(run: Run, episodes: list[StoredEpisode], measurements: Mapping[str, Measurement]) -> list[QualityRow]:
+def _judge(
+    run: Run, episodes: list[StoredEpisode], measurements: Mapping[str, Measurement]
+) -> tuple[list[QualityRow], float | None]:
+    """Every episode's findings, and the dataset's lag in seconds."""
     limits = run.dataset.quality
-    measured = [Measured(each.row, measurements[each.episode_key]) for each in episodes]
-    motion = MotionJudge(measured, limits)
+    measured = [MeasuredEpisode(each.row, measurements[each.episode_key]) for each in episodes]
+    motion = MotionChecker(measured, limits)
     found = {each.row.episode_key: [*motion.findings(each), *span_findings(each, limits)] for each in measured}
     for key, finding in length_findings(measured, limits):
         found[key].append(finding)
@@ -165,4 +180,4 @@ def _judge(run: Run, episodes: list[StoredEpisode], measurements: Mapping[str, M
         )
         for key, finding in label_findings(measured, {each.episode_key: each for each in curated}):
             found[key].append(finding)
-    return [QualityRow(key, reported(key)) for key in found]
+    return [QualityRow(key, reported(key)) for key in found], motion.lag_seconds

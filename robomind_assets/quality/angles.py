@@ -1,0 +1,43 @@
+"""Recognising steps that change how a rotation is written, but not the rotation. Arrays have a row per component."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from robomind_assets.layout import Array
+
+# The turn, and how often an angle must wrap to be taken for one. A single step of 360 is usually an encoder's fault.
+TURNS = ((2 * np.pi, 1), (360.0, 2))
+# A step of more than this part of a turn is a wrap.
+WRAP_STEP = 0.75
+# The width and length of a unit quaternion, and of a rotation vector at half a turn: both mean the same when negated.
+NEGATABLE = ((4, 1.0), (3, np.pi))
+TOLERANCE = 1.01
+
+
+def unwrap_angles(values: Array, pairs: Array) -> Array:
+    """Make angles that wrap continuous, and put each action of `pairs` on the same turn as its state."""
+    low, high = values.min(axis=1), values.max(axis=1)
+    values = values.copy()
+    for turn, least_wraps in TURNS:
+        centred = np.maximum(high, -low) <= TOLERANCE * turn / 2
+        is_angle = centred | ((low >= 0) & (high <= TOLERANCE * turn))
+        for row in np.flatnonzero(is_angle & (high - low > WRAP_STEP * turn)):
+            if np.count_nonzero(np.abs(np.diff(values[row])) > WRAP_STEP * turn) >= least_wraps:
+                values[row] = np.unwrap(values[row], WRAP_STEP * turn, period=turn)
+        apart = values[pairs[:, 0], 0] - values[pairs[:, 1], 0]
+        shifted = is_angle[pairs].all(axis=1) & (np.abs(apart) > WRAP_STEP * turn)
+        values[pairs[shifted, 1]] += turn * np.sign(apart[shifted, None])
+    return values
+
+
+def sign_flips(values: Array) -> Array:
+    """For each component and step, whether it is part of a quaternion or rotation vector that changes sign."""
+    flips = np.zeros((len(values), values.shape[1] - 1), bool)
+    for width, length in NEGATABLE:
+        if len(values) >= width:
+            vectors = sliding_window_view(values, width, axis=0)
+            never_longer = np.square(vectors).sum(axis=2).max(axis=1) <= (TOLERANCE * length) ** 2
+            opposite = (vectors[:, 1:] * vectors[:, :-1]).sum(axis=2) < -0.9 * length**2
+            for offset in range(width):
+                flips[offset : offset + len(vectors)] |= opposite & never_longer[:, None]
+    return flips
