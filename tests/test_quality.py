@@ -89,6 +89,12 @@ def repaint(path, frames, payload):
             file[COLOUR][frame] = np.frombuffer(payload(frame, file[COLOUR]), np.uint8)
 
 
+def replay(path, folder, frame=3):
+    """A copy of an episode in which one picture differs, so that it is a recording of its own."""
+    copy = shutil.copytree(path.parents[1], folder) / "data" / path.name
+    repaint(copy, [frame], lambda frame, stream: stream[30])
+
+
 def dark(frame, stream):
     return cv2.imencode(".jpg", np.random.default_rng(frame).integers(0, 7, (32, 48, 3), np.uint8))[1].tobytes()
 
@@ -127,6 +133,8 @@ SIGNAL_FAULTS = {
     "gap": (change("clock", to=add(np.s_[60:], 0.5)), {("timestamp_gap", "clock", 59, 60)}),
     "gap_in_motion": (change("clock", "position", to=add(np.s_[60:], 1)), {("timestamp_gap", "clock", 59, 60)}),
     "reversal": (change("clock", to=add(np.s_[90:], -0.4)), {("timestamp_reversal", "clock", 89, 90)}),
+    "dead_clock": (change("clock", to=times(..., 0)), {("timestamp_stuck", "clock", 0, LAST)}),
+    "clock_stops": (change("clock", to=hold(slice(70, None), 70)), {("timestamp_stuck", "clock", 70, LAST)}),
     "waits": (change("position", to=hold(slice(45), 45)), {("idle_head", None, 0, 44)}),
     "lingers": (change("position", to=hold(slice(80, None), 80)), {("idle_tail", None, 81, LAST)}),
 }
@@ -145,8 +153,8 @@ def test_each_planted_fault_is_found_at_its_frames_and_nothing_else(project, uni
     repaint(record(project, "broken", unit=unit), (7, 8), lambda frame, stream: b"\xff\xd8\xff\xda\0\xff\xd9")
     record(project, "short", frames=20, unit=unit)
     record(project, "mute", instruction=None, unit=unit)
-    shutil.copytree(clean[0].parents[1], clean[0].parents[2] / "copy")
-    shutil.copytree(clean[1].parents[1], clean[1].parents[3] / "val" / "leak")
+    replay(clean[0], clean[0].parents[2] / "copy")
+    replay(clean[1], clean[1].parents[3] / "val" / "leak")
     expected |= {
         "frozen": {("frozen_picture", FRONT, 20, 49)},
         "black": {("black_picture", FRONT, 33, 90), ("black_picture", FRONT, LAST, LAST)},
@@ -189,6 +197,8 @@ def test_the_demo_has_its_four_faults_and_dagster_warns_of_them(project):
     checks = [each for each in result.get_asset_check_evaluations() if each.asset_key.path == ["episode_quality"]]
     failed = {each.check_name: each.metadata["count"].value for each in checks if not each.passed}
     assert failed == {"signals_sound": 1, "pictures_sound": 2, "timing_sound": 1}
+    (materialized,) = result.asset_materializations_for_node("episode_quality")
+    assert materialized.metadata["state_lag_seconds"].value == pytest.approx(1 / 30, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["embodiments", "others"])
@@ -258,8 +268,8 @@ def test_decoding_everything_finds_what_sampling_misses(project):
 
 def test_copies_and_instructions_follow_the_curation_rules(project):
     first = record(project, "a", frames=40, instruction=None)
-    for name in "bc":
-        shutil.copytree(first.parents[1], first.parents[2] / name)
+    for frame, name in enumerate("bc"):
+        replay(first, first.parents[2] / name, frame)
     mute = {"missing_instruction"}
     assert kinds(project) == {"a": mute, "b": {"duplicate", *mute}, "c": {"duplicate", *mute}}
 
@@ -274,9 +284,9 @@ def test_copies_and_instructions_follow_the_curation_rules(project):
 
 def test_the_same_motion_under_other_pictures_is_a_lesser_duplicate(project):
     first = record(project, "a", frames=40)
-    for name in "bc":
-        shutil.copytree(first.parents[1], first.parents[2] / name)
-    repaint(first.parents[2] / "c/data/trajectory.hdf5", [3], lambda frame, stream: stream[30])
+    with h5py.File(shutil.copytree(first.parents[1], first.parents[2] / "b") / "data" / first.name, "r+") as file:
+        file["puppet/joint_effort_left"][0, 0] += 1
+    replay(first, first.parents[2] / "c")
     (whole,), (partial,) = (row.findings for row in check(project).rows[1:])
     assert whole["severity"] > partial["severity"]
     assert "not the picture files" in partial["message"]

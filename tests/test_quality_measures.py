@@ -5,11 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomind_assets.layout import Camera, Clock
+from robomind_assets.layout import Camera, Clock, Layout
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import Clip, ClipReader
 from robomind_assets.quality.clock import clock_spans
+from robomind_assets.quality.episode_findings import span_findings
+from robomind_assets.quality.measurements import MeasuredEpisode, Measurement
 from robomind_assets.quality.pictures import measure_pictures
+from robomind_assets.records import EpisodeRow
 from robomind_assets.settings.quality import Quality
 from tests.factories import FRONT, scene
 
@@ -23,7 +26,26 @@ def where(spans):
 
 
 def clock_faults(ticks, seconds_per_tick=1.0):
-    return where(clock_spans(Clock(signal="clock", seconds_per_tick=seconds_per_tick), ticks, Quality().gap_frames))
+    spans = clock_spans(Clock(signal="clock", seconds_per_tick=seconds_per_tick), ticks, Quality().gap_frames)
+    return where(span for span in spans if span["kind"] != "timestamp_stuck")
+
+
+def stuck_clocks(ticks, fps):
+    spans = list(clock_spans(Clock(signal="clock", seconds_per_tick=1), ticks, Quality().gap_frames))
+    row = EpisodeRow("a", frame_count=len(ticks), fps=fps, layout=Layout(robot="arm", signals=(), cameras=()).text)
+    findings = span_findings(MeasuredEpisode(row, Measurement("a", signal_spans=spans)), Quality())
+    return [(start, end) for kind, start, end in where(findings) if kind == "timestamp_stuck"]
+
+
+@given(rates, st.floats(0, 1), st.floats(0.1, 5))
+def test_a_coarse_clock_is_not_stuck_but_one_that_stops_is(fps, phase, seconds):
+    frames = 1 + int(seconds * fps)
+    times = 1_744_452_000 + phase + np.arange(frames) / fps
+    for ticks in (times, np.floor(times), np.floor(times * 10) / 10):
+        assert stuck_clocks(ticks, fps) == []
+        for last in (ticks[-1], np.nan):
+            ((start, end),) = stuck_clocks(np.r_[ticks, [last] * 3 * fps], fps)
+            assert (frames - fps <= start <= frames, end) == (True, frames + 3 * fps - 1)
 
 
 @given(seeds, rates, st.floats(0, 0.49), st.integers(1, 198), st.integers(6, 500))

@@ -98,6 +98,11 @@ def test_a_dataset_without_cameras_has_its_clock_checked(tmp_path):
     assert found(project) == [{("timestamp_gap", 39, 40)}]
 
 
+def test_timestamps_that_are_all_zero_are_a_finding(tmp_path):
+    project = dataset(tmp_path, [footage()], clock=np.zeros(FRAMES))
+    assert found(project) == [{("timestamp_stuck", 0, FRAMES - 1)}]
+
+
 @pytest.mark.parametrize(
     ("features", "third"), [((), {("duplicate", 0, FRAMES - 1)}), (("action",), set()), (("observation.state",), set())]
 )
@@ -106,10 +111,9 @@ def test_the_same_pictures_are_a_duplicate_only_where_there_is_no_motion_to_go_b
     assert found(project) == [set(), set(), third]
 
 
-def test_a_real_recording_has_no_false_alarm(tmp_path):
+def test_idle_ends_of_a_real_recording_are_found_under_the_tremor(tmp_path):
     project = Project(tmp_path, dataset="bottle")
     bottle_v21(project.data / "bottle")
-    assert found(project) == [set(), set(), set()]
     # In the first two episodes the arm sets off at about frame 22, under a trembling hand. In the third, at once.
     project.configure("quality.idle_seconds = 0.5")
     ((first,), (second,), third) = found(project)

@@ -21,7 +21,7 @@ from robomind_assets.errors import RobomindError
 from robomind_assets.lake.release import Release
 from robomind_assets.reports.dataset import folder, overview, sampling
 from robomind_assets.stages.dataset_report import write_report
-from tests import lerobot_data, oracle
+from tests import faults, lerobot_data, oracle
 from tests.factories import AGILEX, CAMERAS, Project, robomind
 from tests.s3_server import s3  # noqa: F401
 
@@ -96,6 +96,16 @@ def test_episodes_are_drawn_once_and_at_full_rate_on_request(project):
     assert [len(list((first.page.parent / part).iterdir())) for part in ("episodes", "notes")] == [3, 1]
     with pytest.raises(RobomindError, match="v1 has no episode '2'"):
         report(project, "v1", full_rate=["2"])
+
+
+def test_a_report_gives_the_lag_of_its_own_release(project):
+    project.add("a", frames=60, depth=False)
+    for fps in (10, 20):
+        project.configure(f"fps = {fps}")
+        project.build()
+    faults.gc(project)
+    for release, lag in (("v1", "0.10"), ("v2", "0.05")):
+        assert f"follows the action by {lag} s" in report(project, release).page.read_text(encoding="utf-8")
 
 
 def test_pictures_that_cannot_be_shown_are_marked_and_unreachable_ones_tried_again(project):
@@ -182,7 +192,7 @@ def test_video(tmp_path):
     project = Project(tmp_path, dataset="bottle")
     project.build(link=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sampling, "FINE", sampling.GLANCE)
+        patch.setattr(sampling, "FINE", sampling.MINIMAL)
         recording = Recording(report(project).page, 0)
     with av.open(next(root.rglob(f"{recording.data['cameras'][0]['key']}/episode_000000.mp4"))) as video:
         for number, frame in enumerate(video.decode(video=0)):
@@ -211,7 +221,7 @@ def test_action_histograms_cover_what_training_sees(project, monkeypatch, most):
     project.add("unwanted")
     project.configure('curation = { exclude = ["*unwanted*"], trim = { "*/a/*" = [40, 450] } }')
     project.build()
-    monkeypatch.setattr(overview, "MOST_VALUES_COUNTED", most)
+    monkeypatch.setattr(overview, "MAX_VALUES_COUNTED", most)
     histograms, sampled = overview.actions(Release(str(project.warehouse), AGILEX))
     kept = np.concatenate([oracle.action(train[0])[40:450], oracle.action(train[1])])
     assert (len(histograms), sampled) == (14, most < 14 * len(kept))
@@ -228,7 +238,7 @@ def test_action_histograms_cover_what_training_sees(project, monkeypatch, most):
 def test_the_scrubber_stops_where_findings_lie_and_not_much_more(count, parts):
     spans = [(*sorted(int(end * (count - 1)) for end in ends), severity) for *ends, severity in parts]
     findings = [{"start_frame": start, "end_frame": end, "severity": severity} for start, end, severity in spans]
-    stops = sampling.stops(count, findings, sampling.GLANCE)
+    stops = sampling.stops(count, findings, sampling.MINIMAL)
     worst = sorted(spans, key=lambda each: -each[2])
     assert {0, count - 1} | {each[0] for each in worst[:32]} | {each[1] for each in worst[:4]} <= set(stops)
     assert stops == sorted(set(stops) & set(range(count)))

@@ -14,7 +14,7 @@ import pytest
 
 from robomind_assets.lake.release import Release
 from robomind_assets.reports.dataset.page import write_page
-from tests import oracle
+from tests import inputs, oracle
 from tests.factories import AGILEX, CAMERAS, OFFLINE, Project, is_red, robomind
 from tests.test_report import assert_alike, listed, report
 
@@ -134,6 +134,49 @@ def test_cameras_and_plots_follow_the_scrubber_in_true_colour(made, page):
     assert frames(page.locator(".mark.step")) == [10, 20]
     assert frames(page.locator(".mark").first)[0] == 25
     expect(page.get_by_text("by RoboMIND's annotators")).to_be_visible()
+
+
+@pytest.mark.parametrize("pictures", ["jpeg", "raw", "video"])
+def test_a_frame_is_shown_both_ways_and_the_line_swaps_them(tmp_path, page, pictures):
+    project = Project(tmp_path, dataset="cups")
+    project.config.write_text("")
+    if pictures == "video":
+        inputs.lerobot(project.data / "cups", [inputs.episode(0)])
+    else:
+        store = {"jpeg": lambda frames: inputs.fixed([inputs.jpeg(frame) for frame in frames]), "raw": np.stack}
+        inputs.aloha(project.data / "cups" / "episode_0.hdf5", 0, store[pictures])
+    for right_first in (True, False):
+        project.build(link=True)
+        page.goto(report(project).url)
+        tops = [pixels(image)[12:, 40:] for image in page.locator("#colours img").all()]
+        true, swapped = tops if right_first else tops[::-1]
+        assert is_red(true.transpose(2, 0, 1))
+        assert is_red(swapped[..., ::-1].transpose(2, 0, 1))
+        project.config.write_text(page.locator("#colours pre").inner_text())
+
+
+def test_an_assumed_rate_is_marked_until_the_line_states_it(tmp_path, page):
+    project = Project(tmp_path, dataset="杯子")
+    project.config.write_text("")
+    inputs.aloha(project.data / "杯子" / "episode_0.hdf5", 0)
+    project.build(link=True)
+    page.goto(report(project).url)
+    expect(page.locator("#rate h2")).to_have_text("The rate of 50 fps is assumed")
+    project.config.write_text(page.locator("#rate pre").inner_text().replace("50", "25"), encoding="utf-8")
+    page.locator(".card").click()
+    expect(page.locator("#episode .heading")).to_contain_text("1.2 s at 50 fps (assumed)")
+
+    project.build(link=True)
+    page.goto(report(project).url)
+    expect(page.locator("#rate")).to_have_count(0)
+    page.locator(".card").click()
+    expect(page.locator("#episode .heading")).to_contain_text("2.4 s at 25 fps")
+    expect(page.locator("#episode .heading")).not_to_contain_text("assumed")
+
+
+def test_the_lag_is_given_once(made, page):
+    page.goto(made.page.as_uri())
+    expect(page.get_by_text("follows the action")).to_contain_text(["by 0.03 s"])
 
 
 def test_users_text_stays_text(made, page):

@@ -4,27 +4,34 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from robomind_assets.layout import Array
+from robomind_assets.quality.measurements import is_switch
+from robomind_assets.quality.signal_roles import SignalRoles
 
 # The turn, and how often an angle must wrap to be taken for one. A single step of 360 is usually an encoder's fault.
 TURNS = ((2 * np.pi, 1), (360.0, 2))
 # A step of more than this part of a turn is a wrap.
-WRAP_STEP = 0.75
+WRAP_STEP = 0.9
+# A switch, such as a hand that goes from -3 to 3, is held to this part instead.
+SWITCH_WRAP_STEP = 0.99
 # The width and length of a unit quaternion, and of a rotation vector at half a turn: both mean the same when negated.
 NEGATABLE = ((4, 1.0), (3, np.pi))
 TOLERANCE = 1.01
 
 
-def unwrap_angles(values: Array, pairs: Array) -> Array:
-    """Make angles that wrap continuous, and put each action of `pairs` on the same turn as its state."""
+def unwrap_angles(values: Array, roles: SignalRoles) -> Array:
+    """Make angles that wrap continuous, and put each action on the same turn as its state."""
     low, high = values.min(axis=1), values.max(axis=1)
-    values = values.copy()
-    for turn, least_wraps in TURNS:
+    values, pairs = values.copy(), roles.pairs
+    for turn, min_wraps in TURNS:
         centred = np.maximum(high, -low) <= TOLERANCE * turn / 2
         is_angle = centred | ((low >= 0) & (high <= TOLERANCE * turn))
+        is_angle[roles.grippers] = False
         for row in np.flatnonzero(is_angle & (high - low > WRAP_STEP * turn)):
-            if np.count_nonzero(np.abs(np.diff(values[row])) > WRAP_STEP * turn) >= least_wraps:
-                values[row] = np.unwrap(values[row], WRAP_STEP * turn, period=turn)
-        apart = values[pairs[:, 0], 0] - values[pairs[:, 1], 0]
+            wrap_step = turn * (SWITCH_WRAP_STEP if is_switch(values[row]) else WRAP_STEP)
+            if np.count_nonzero(np.abs(np.diff(values[row])) > wrap_step) >= min_wraps:
+                values[row] = np.unwrap(values[row], wrap_step, period=turn)
+        means = values.mean(axis=1)
+        apart = means[pairs[:, 0]] - means[pairs[:, 1]]
         shifted = is_angle[pairs].all(axis=1) & (np.abs(apart) > WRAP_STEP * turn)
         values[pairs[shifted, 1]] += turn * np.sign(apart[shifted, None])
     return values

@@ -13,6 +13,8 @@ MIN_FRAMES = 5
 MAX_SPANS = 8
 # Stands for the lag of a component that follows no action.
 NO_LAG = -1
+# A component with fewer distinct values is a switch.
+MIN_LEVELS = 8
 
 # The severity of each kind when it covers the whole episode. One frame of it has half of that.
 WEIGHTS = {
@@ -133,6 +135,10 @@ def runs(mask: Array, min_length: int = 1) -> list[tuple[int, int]]:
 def repeats(same_as_next: Array) -> list[tuple[int, int]]:
     """The first and last frame of each stretch that shows one value."""
     return [(start, end + 1) for start, end in runs(same_as_next, MIN_FRAMES - 1)]
+
+
+def is_switch(values: Array) -> bool:
+    return len(np.unique(values)) < MIN_LEVELS
 
 
 def overlap(one: Span | Finding, other: Span | Finding) -> bool:

@@ -11,7 +11,7 @@ from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import Array
 from robomind_assets.quality.angles import sign_flips, unwrap_angles
 from robomind_assets.quality.clock import clock_spans
-from robomind_assets.quality.measurements import MAX_SPANS, MIN_FRAMES, Span, make_span, repeats, runs
+from robomind_assets.quality.measurements import MAX_SPANS, MIN_FRAMES, Span, is_switch, make_span, repeats, runs
 from robomind_assets.quality.signal_roles import SignalRoles
 from robomind_assets.quality.tracking import measure_tracking
 from robomind_assets.settings.quality import MIN_JUMP, Quality
@@ -25,8 +25,6 @@ JUMP_RATIO = 4
 NOISE_RATIO = 5
 # Less than this part of its travel, or of a gripper's reach, is no deliberate move.
 DELIBERATE_MOVE = 0.2
-# A component with fewer distinct values is a switch.
-MIN_LEVELS = 8
 
 
 @np.errstate(all="ignore")
@@ -37,7 +35,7 @@ def measure_signals(roles: SignalRoles, signals: Mapping[str, Array], limits: Qu
     recorded = _components(roles, signals)
     if recorded is None:
         return _columns(spans)
-    values = unwrap_angles(recorded, roles.pairs)
+    values = unwrap_angles(recorded, roles)
     travel, reach = np.ptp(values, axis=1), np.abs(recorded).max(axis=1)
     steps = np.diff(values)
     moving, scale = _more_than_noise(travel, steps), roles.scale(travel)
@@ -55,7 +53,7 @@ def measure_signals(roles: SignalRoles, signals: Mapping[str, Array], limits: Qu
         spans,
         travel=travel.tolist(),
         reach=reach.tolist(),
-        strokes=[int(i) for i in used_grippers if not _is_switch(values[i])],
+        strokes=[int(i) for i in used_grippers if not is_switch(values[i])],
         signal_travel=_largest(highest - lowest, starts),
         signal_reach=_largest(np.maximum(highest, -lowest), starts),
         motion_digest=hashlib.sha256(recorded.tobytes()).hexdigest()[:32] if travel.any() else "",
@@ -92,10 +90,6 @@ def _more_than_noise(travel: Array, steps: Array) -> Array:
     return np.asarray(travel > NOISE_RATIO * np.abs(np.diff(steps)).sum(axis=1) / max(steps.shape[1] - 1, 1))
 
 
-def _is_switch(values: Array) -> bool:
-    return len(np.unique(values)) < MIN_LEVELS
-
-
 def _jumps(roles: SignalRoles, values: Array, scale: Array, moving: Array) -> Iterator[Span]:
     """Sudden steps of single joints, and a `reset` where most moving joints of the state make one together."""
     count = values.shape[1] - 1
@@ -118,7 +112,7 @@ def _jumps(roles: SignalRoles, values: Array, scale: Array, moving: Array) -> It
         joint, frame = joints[index], frames[index]
         yield make_span("jump", "", frame, frame + 1, steps[joint, frame], joint)
 
-    continuous = [joint for joint in roles.state_joints if moving[joint] and not _is_switch(values[joint])]
+    continuous = [joint for joint in roles.state_joints if moving[joint] and not is_switch(values[joint])]
     together = np.bincount(frames[np.isin(joints, continuous)], minlength=count)
     for start, end in runs(together > max(len(continuous) / 2, 1)):
         yield make_span("reset", "", start, end + 1)

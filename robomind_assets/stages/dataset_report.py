@@ -8,16 +8,18 @@ from pathlib import Path
 
 from robomind_assets import storage
 from robomind_assets.errors import RobomindError
+from robomind_assets.lake.history import History
 from robomind_assets.lake.release import Release
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.records import ReleasedEpisode
+from robomind_assets.records import QualityRow, ReleasedEpisode
 from robomind_assets.reports.dataset import recordings, sampling
-from robomind_assets.reports.dataset.folder import RECORDINGS, claim, default_folder, keep_only
+from robomind_assets.reports.dataset.folder import RECORDINGS, default_folder, keep_only, locked_folder
 from robomind_assets.reports.dataset.page import write_page
 from robomind_assets.reports.dataset.recordings import Job
 from robomind_assets.settings import Settings
 from robomind_assets.stages import engines
 from robomind_assets.stages.engines.local import LocalEngine
+from robomind_assets.stages.episode_quality import stored_lag
 from robomind_assets.stages.progress import Progress
 from robomind_assets.stages.run import Run
 
@@ -55,18 +57,19 @@ def write_report(
     ranked = sampling.worst_first(release.rows())
     asked = _named(release, ranked, full_rate)
     reader = ClipReader(settings.dataset(release.dataset).storage_options, release.relinked)
-    with claim(folder):
+    lag = stored_lag(History(release.database, QualityRow.table).tag(release.name))
+    with locked_folder(folder):
         made = {path.name: path.name for path in (folder / RECORDINGS).iterdir()}
-        plans = recordings.plan(release, ranked, {each.episode_key for each in asked}, made)
-        missing = list({each.name: each for each in plans if each.name not in made}.values())
+        plans = recordings.make_plans(release, ranked, {episode.episode_key for episode in asked}, made)
+        missing = list({plan.name: plan for plan in plans if plan.name not in made}.values())
         # Always this machine's workers: the folder is on its disk.
         workers, record = LocalEngine(settings.workers), partial(_record, reader, folder / RECORDINGS)
         with (progress or Progress()).task("Drawing episodes", len(missing)) as advance:
-            for jobs, names in engines.results(workers, record, _batches(recordings.jobs(release, missing))):
+            for jobs, names in engines.results(workers, record, _batches(recordings.make_jobs(release, missing))):
                 made |= {job.plan.name: name for job, name in zip(jobs, names, strict=True)}
                 advance(len(jobs))
-        used = [made[each.name] for each in plans]
-        page = write_page(release, ranked, used, folder)
+        used = [made[plan.name] for plan in plans]
+        page = write_page(release, ranked, used, folder, lag)
         keep_only(folder / RECORDINGS, set(used))
     return Reported(
         dataset=release.dataset,
@@ -74,10 +77,10 @@ def write_report(
         page=page,
         url=page.as_uri() + (f"#episode={asked[0].episode_index}" if asked else ""),
         episodes=len(ranked),
-        with_findings=sum(bool(each.findings) for each in ranked),
+        with_findings=sum(bool(episode.findings) for episode in ranked),
         recorded=len(missing),
-        unreachable=sum(made[each.name] != each.name for each in plans),
-        full_rate=sorted(each.episode.episode_index for each in plans if each.detail == sampling.FULL),
+        unreachable=sum(made[plan.name] != plan.name for plan in plans),
+        full_rate=sorted(plan.episode.episode_index for plan in plans if plan.detail == sampling.FULL),
     )
 
 
@@ -90,9 +93,10 @@ def _folder(release: Release, out: str | os.PathLike[str] | None) -> Path:
 
 
 def _named(release: Release, episodes: Sequence[ReleasedEpisode], wanted: Iterable[str | int]) -> list[ReleasedEpisode]:
-    known = {str(each.episode_index): each for each in episodes} | {each.episode_key: each for each in episodes}
+    known = {str(episode.episode_index): episode for episode in episodes}
+    known |= {episode.episode_key: episode for episode in episodes}
     try:
-        return [known[str(each)] for each in wanted]
+        return [known[str(name)] for name in wanted]
     except KeyError as error:
         raise RobomindError(
             f"{release.dataset} {release.name} has no episode {error}. Give an episode's index or its whole key, such "

@@ -74,7 +74,7 @@ def check_episodes(run: Run) -> Checked:
         return Checked(run.db.rows(QualityRow), 0, [], stored_lag(snapshot))
 
     measurements, measured = _measure(run, episodes, wanted)
-    reached = {key: Versions.of(each) for key, each in measurements.items()}
+    reached = {key: Versions.of(measurement) for key, measurement in measurements.items()}
     if unread := [key for key in wanted if reached[key] != wanted[key]]:
         inputs = _inputs(episodes, reached, run.dataset)
     if judged_from != inputs:
@@ -90,17 +90,19 @@ def stored_lag(snapshot: Snapshot | None) -> float | None:
 
 
 def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[str, Versions]:
-    of_signals, of_pictures = (settings.quality.model_dump(include=each.THRESHOLDS) for each in (signals, pictures))
+    of_signals, of_pictures = (settings.quality.model_dump(include=module.THRESHOLDS) for module in (signals, pictures))
     methods = {}
-    for text in {each.row.layout for each in episodes}:
+    for text in {episode.row.layout for episode in episodes}:
         layout = Layout.parse(text)
         methods[text] = (
             digest(SIGNALS_METHOD, of_signals, layout.recipe, layout.clock),
             digest(PICTURES_METHOD, of_pictures, [camera.colour_order for camera in layout.colour_cameras]),
         )
     return {
-        each.episode_key: Versions(*(f"{each.ledger.digest[:16]} {method}" for method in methods[each.row.layout]))
-        for each in episodes
+        episode.episode_key: Versions(
+            *(f"{episode.ledger.digest[:16]} {method}" for method in methods[episode.row.layout])
+        )
+        for episode in episodes
     }
 
 
@@ -114,12 +116,12 @@ def _measure(
     run: Run, episodes: list[StoredEpisode], wanted: Mapping[str, Versions]
 ) -> tuple[dict[str, Measurement], int]:
     """Every episode's measurement, and how many are new. Long work is committed in steps."""
-    stored = {each.episode_key: each for each in run.db.rows(Measurement)}
+    stored = {measurement.episode_key: measurement for measurement in run.db.rows(Measurement)}
     known = {key: stored.get(key) or Measurement(key) for key in wanted}
     stale = [
-        _Stale(each.row, each.ledger, known[each.episode_key], wanted[each.episode_key])
-        for each in episodes
-        if Versions.of(known[each.episode_key]) != wanted[each.episode_key]
+        _Stale(episode.row, episode.ledger, known[episode.episode_key], wanted[episode.episode_key])
+        for episode in episodes
+        if Versions.of(known[episode.episode_key]) != wanted[episode.episode_key]
     ]
     groups = Frames.open(run.db).groups(stale) if stale else []
     # A few episodes take less time than starting a worker does.
@@ -130,10 +132,10 @@ def _measure(
         run.db.replace(Measurement, list(known.values()))
 
     for _, measured in run.map_groups("Checking episodes", partial(_measure_group, run.dataset), groups, light):
-        known |= {each.episode_key: each for each in measured}
+        known |= {measurement.episode_key: measurement for measurement in measured}
         steps.commit_if_due(commit)
     commit()
-    return known, sum(known[each.episode_key] != each.known for each in stale)
+    return known, sum(known[episode.episode_key] != episode.known for episode in stale)
 
 
 def _measure_group(settings: DatasetSettings, group: Group[_Stale]) -> list[Measurement]:
@@ -164,20 +166,22 @@ def _judge(
 ) -> tuple[list[QualityRow], float | None]:
     """Every episode's findings, and the dataset's lag in seconds."""
     limits = run.dataset.quality
-    measured = [MeasuredEpisode(each.row, measurements[each.episode_key]) for each in episodes]
+    measured = [MeasuredEpisode(episode.row, measurements[episode.episode_key]) for episode in episodes]
     motion = MotionChecker(measured, limits)
-    found = {each.row.episode_key: [*motion.findings(each), *span_findings(each, limits)] for each in measured}
+    found = {
+        episode.row.episode_key: [*motion.findings(episode), *span_findings(episode, limits)] for episode in measured
+    }
     for key, finding in length_findings(measured, limits):
         found[key].append(finding)
 
     def reported(key: str) -> list[Finding]:
-        kept = (each for each in found[key] if each["kind"] not in limits.ignore)
-        return sorted(kept, key=lambda each: (-each["severity"], each["start_frame"]))
+        kept = (finding for finding in found[key] if finding["kind"] not in limits.ignore)
+        return sorted(kept, key=lambda finding: (-finding["severity"], finding["start_frame"]))
 
     if episodes:
         curated, _ = curate(
-            (released(run, each, reported(each.episode_key)) for each in episodes), run.dataset.curation
+            (released(run, episode, reported(episode.episode_key)) for episode in episodes), run.dataset.curation
         )
-        for key, finding in label_findings(measured, {each.episode_key: each for each in curated}):
+        for key, finding in label_findings(measured, {row.episode_key: row for row in curated}):
             found[key].append(finding)
     return [QualityRow(key, reported(key)) for key in found], motion.lag_seconds

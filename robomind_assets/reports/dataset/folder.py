@@ -25,8 +25,8 @@ def default_folder(warehouse: str, dataset: str) -> Path:
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Hold a folder that is new, empty or a report already. Of two writers, one waits."""
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Lock a folder that is new, empty or a report already. Of two writers, one waits."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()) and not (folder / MARKER).exists():

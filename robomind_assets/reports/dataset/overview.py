@@ -13,7 +13,7 @@ from robomind_assets.reports.dataset.sampling import severest_first
 
 SPLITS = ("train", "val")
 BINS = 32
-MOST_VALUES_COUNTED = 4_000_000
+MAX_VALUES_COUNTED = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -27,25 +27,25 @@ class Histogram:
 
     @classmethod
     def of(cls, name: str, values: dict[str, Array], bins: int = BINS) -> "Histogram":
-        values = {split: each.astype(np.float64) for split, each in values.items() if len(each)}
-        low, high = min(each.min() for each in values.values()), max(each.max() for each in values.values())
+        values = {split: array.astype(np.float64) for split, array in values.items() if len(array)}
+        low, high = min(array.min() for array in values.values()), max(array.max() for array in values.values())
         # A constant falls in the middle bin.
-        places = {
-            split: (each - low) / (high - low) if high > low else each * 0 + 0.5 for split, each in values.items()
+        positions = {
+            split: (array - low) / (high - low) if high > low else array * 0 + 0.5 for split, array in values.items()
         }
-        counts = {split: np.histogram(each, bins, (0, 1))[0].tolist() for split, each in places.items()}
+        counts = {split: np.histogram(array, bins, (0, 1))[0].tolist() for split, array in positions.items()}
         return cls(name, float(low), float(high), counts)
 
     def heights(self, as_shares: bool) -> dict[str, list[float]]:
         """The tallest is 1. As shares of each split's own total, a small split compares with a large one."""
         shares = {split: np.divide(counts, sum(counts) if as_shares else 1) for split, counts in self.counts.items()}
-        tallest = max(each.max() for each in shares.values())
-        return {split: (each / tallest).tolist() for split, each in shares.items()}
+        tallest = max(array.max() for array in shares.values())
+        return {split: (array / tallest).tolist() for split, array in shares.items()}
 
 
 @dataclass(frozen=True)
-class Share:
-    """What a part of the episodes comes to. `train` and `val` count those that training sees by default."""
+class Totals:
+    """The counts of some episodes. `train` and `val` count those that training sees by default."""
 
     episodes: int
     train: int
@@ -57,40 +57,42 @@ class Share:
     seconds: float
 
     @classmethod
-    def of(cls, episodes: Sequence[ReleasedEpisode]) -> "Share":
-        used = Counter(each.split for each in episodes if each.default)
+    def of(cls, episodes: Sequence[ReleasedEpisode]) -> "Totals":
+        used = Counter(episode.split for episode in episodes if episode.default)
         return cls(
             episodes=len(episodes),
             train=used["train"],
             val=used["val"],
-            failed=sum(not each.success for each in episodes),
-            excluded=sum(each.excluded is not None for each in episodes),
-            flagged=sum(bool(each.findings) for each in episodes),
-            frames=sum(each.frame_count for each in episodes),
-            seconds=sum(each.frame_count / each.fps for each in episodes if each.fps),
+            failed=sum(not episode.success for episode in episodes),
+            excluded=sum(episode.excluded is not None for episode in episodes),
+            flagged=sum(bool(episode.findings) for episode in episodes),
+            frames=sum(episode.frame_count for episode in episodes),
+            seconds=sum(episode.frame_count / episode.fps for episode in episodes if episode.fps),
         )
 
 
-def tasks(episodes: Sequence[ReleasedEpisode]) -> dict[str, Share]:
+def tasks(episodes: Sequence[ReleasedEpisode]) -> dict[str, Totals]:
     """The largest first."""
     members = defaultdict(list)
-    for each in episodes:
-        members[each.task].append(each)
-    return {task: Share.of(members[task]) for task in sorted(members, key=lambda task: (-len(members[task]), task))}
+    for episode in episodes:
+        members[episode.task].append(episode)
+    return {task: Totals.of(members[task]) for task in sorted(members, key=lambda task: (-len(members[task]), task))}
 
 
 def finding_kinds(episodes: Sequence[ReleasedEpisode]) -> list[tuple[str, int]]:
     """How many episodes have each kind, the commonest first."""
-    return Counter(kind for each in episodes for kind in kinds_of(each)).most_common()
+    return Counter(kind for episode in episodes for kind in kinds_of(episode)).most_common()
 
 
 def kinds_of(episode: ReleasedEpisode) -> list[str]:
-    return list(dict.fromkeys(each["kind"] for each in severest_first(episode.findings)))
+    return list(dict.fromkeys(finding["kind"] for finding in severest_first(episode.findings)))
 
 
 def lengths(episodes: Sequence[ReleasedEpisode]) -> Histogram:
-    splits = sorted({each.split for each in episodes})
-    frames = {split: np.array([each.frame_count for each in episodes if each.split == split]) for split in splits}
+    splits = sorted({episode.split for episode in episodes})
+    frames = {
+        split: np.array([episode.frame_count for episode in episodes if episode.split == split]) for split in splits
+    }
     return Histogram.of("frames", frames, min(BINS, max(8, len(episodes) // 2)))
 
 
@@ -103,15 +105,15 @@ def actions(release: Release) -> tuple[list[Histogram], bool]:
     )
     if not (names and default.any()):
         return [], False
-    most, values, sampled = MOST_VALUES_COUNTED // len(names), {}, False
+    limit, values, sampled = MAX_VALUES_COUNTED // len(names), {}, False
     for split in SPLITS:
         kept = np.where(default & (split_of == split), stop - start, 0)
         ends = np.cumsum(kept)
-        sampled |= bool(ends[-1] > most)
+        sampled |= bool(ends[-1] > limit)
         chosen = (
-            np.sort(np.random.default_rng(0).integers(0, ends[-1], most)) if ends[-1] > most else np.arange(ends[-1])
+            np.sort(np.random.default_rng(0).integers(0, ends[-1], limit)) if ends[-1] > limit else np.arange(ends[-1])
         )
         owner = np.searchsorted(ends, chosen, side="right")
         values[split] = release.canonical(ACTION)[chosen + (release.starts[:-1] + stop - ends)[owner]]
-    columns = ({split: each[:, component] for split, each in values.items()} for component in range(len(names)))
+    columns = ({split: array[:, component] for split, array in values.items()} for component in range(len(names)))
     return [Histogram.of(name, column) for name, column in zip(names, columns, strict=True)], sampled

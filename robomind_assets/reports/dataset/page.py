@@ -13,15 +13,21 @@ from robomind_assets.lake.release import Release
 from robomind_assets.layout import digest
 from robomind_assets.records import ReleasedEpisode
 from robomind_assets.reports import templates
-from robomind_assets.reports.dataset import overview, sampling
+from robomind_assets.reports.dataset import assumptions, overview, sampling
 from robomind_assets.reports.dataset.folder import NOTES, PAGE, as_script, keep_only, write_whole
 
 SOURCE = Path(__file__).parent
 EPISODES_PER_NOTE = 100
-MOST_ROWS_SHOWN = 500
+MAX_ROWS_SHOWN = 500
 
 
-def write_page(release: Release, ranked: Sequence[ReleasedEpisode], recordings: Sequence[str], folder: Path) -> Path:
+def write_page(
+    release: Release,
+    ranked: Sequence[ReleasedEpisode],
+    recordings: Sequence[str],
+    folder: Path,
+    lag_seconds: float | None = None,
+) -> Path:
     """`recordings` names the folder of each of the episodes, which come worst first."""
     previous, changes = _changes(release)
     notes = _write_notes(ranked, folder / NOTES)
@@ -31,24 +37,30 @@ def write_page(release: Release, ranked: Sequence[ReleasedEpisode], recordings: 
         "warehouse": release.warehouse,
         "excludes": json.loads(release.record.rules or "{}").get("exclude", []),
         "changes": changes,
-        "episodes": [_row(each, name, notes[each.episode_key]) for each, name in zip(ranked, recordings, strict=True)],
+        "episodes": [
+            _row(episode, name, notes[episode.episode_key]) for episode, name in zip(ranked, recordings, strict=True)
+        ],
     }
     actions, sampled = overview.actions(release)
     page = _template().render(
         data=data,
         record=release.record,
-        robots=sorted({each.robot for each in ranked}),
-        total=overview.Share.of(ranked),
+        robots=sorted({episode.robot for episode in ranked}),
+        total=overview.Totals.of(ranked),
         tasks=overview.tasks(ranked),
         kinds=overview.finding_kinds(ranked),
         lengths=overview.lengths(ranked),
         actions=actions,
         sampled=sampled,
-        rejected=release.rejected.slice(0, MOST_ROWS_SHOWN).to_pylist(),
+        lag_seconds=lag_seconds,
+        colour_samples=assumptions.colour_samples(ranked, recordings),
+        assumed_rate=assumptions.assumed_rate(ranked),
+        settings_table=assumptions.settings_table(release.dataset),
+        rejected=release.rejected.slice(0, MAX_ROWS_SHOWN).to_pylist(),
         previous=previous,
         changes=changes,
         gone=("removed", "rejected"),
-        most=MOST_ROWS_SHOWN,
+        max_rows=MAX_ROWS_SHOWN,
     )
     (folder / "static").mkdir(exist_ok=True)
     for file in (SOURCE / "static").iterdir():
@@ -76,10 +88,11 @@ def _row(episode: ReleasedEpisode, recording: str, note: str) -> dict[str, Any]:
         "frames": episode.frame_count,
         "kept": [episode.start_frame, episode.stop_frame],
         "fps": episode.fps,
+        "fpsAssumed": episode.streams.fps_assumed,
         "excluded": episode.excluded,
         "used": episode.default,
         "kinds": overview.kinds_of(episode),
-        "severity": round(max((each["severity"] for each in episode.findings), default=0), 2),
+        "severity": round(max((finding["severity"] for finding in episode.findings), default=0), 2),
         "pictured": bool(episode.cameras),
         "recording": recording,
         "note": note,
@@ -88,24 +101,24 @@ def _row(episode: ReleasedEpisode, recording: str, note: str) -> dict[str, Any]:
 
 def _write_notes(episodes: Sequence[ReleasedEpisode], folder: Path) -> dict[str, str]:
     """Write what is too long for the list, and return each episode's file."""
-    ordered = sorted(episodes, key=lambda each: each.episode_index)
+    ordered = sorted(episodes, key=lambda episode: episode.episode_index)
     files: dict[str, str] = {}
     for first in range(0, len(ordered), EPISODES_PER_NOTE):
         part = ordered[first : first + EPISODES_PER_NOTE]
         notes = {
-            each.episode_index: {
-                "findings": sampling.severest_first(each.findings),
-                "steps": each.steps,
-                "description": each.description,
-                "failure": each.failure_reason,
+            episode.episode_index: {
+                "findings": sampling.severest_first(episode.findings),
+                "steps": episode.steps,
+                "description": episode.description,
+                "failure": episode.failure_reason,
             }
-            for each in part
+            for episode in part
         }
         script = as_script(notes)
         name = f"{digest(script)}.js"
         if not (folder / name).exists():
             write_whole(folder / name, script)
-        files |= {each.episode_key: name for each in part}
+        files |= {episode.episode_key: name for episode in part}
     return files
 
 

@@ -35,11 +35,14 @@ BLANK = 40
 # Each picture's edge is repeated around it, or JPEG would tint it with its neighbour's colours.
 MARGIN = 8
 UNREACHABLE = "unreachable"
+THUMBNAIL = "thumbnail.jpg"
+# Ends the name of a folder some of whose pictures were out of reach.
+INCOMPLETE = "-incomplete"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What to record of the episode at one position of a release."""
+    """Which frames to write, and at what detail, for the episode at one position of a release."""
 
     position: int
     episode: ReleasedEpisode
@@ -57,7 +60,7 @@ def _name(episode: ReleasedEpisode, detail: Detail, stops: Sequence[int] = ()) -
     return digest(VERSION, episode.digest, episode.layout, vars(detail), () if detail == sampling.FULL else stops)
 
 
-def plan(
+def make_plans(
     release: Release, ranked: Sequence[ReleasedEpisode], full: Collection[str], made: Collection[str]
 ) -> list[Plan]:
     """A plan for each episode. One that was once asked for at full rate stays so."""
@@ -80,7 +83,7 @@ class Job:
     clips: list[Clip | str]
 
 
-def jobs(release: Release, plans: Sequence[Plan]) -> Iterator[Job]:
+def make_jobs(release: Release, plans: Sequence[Plan]) -> Iterator[Job]:
     unlocated: dict[str, str] = {}
 
     def locate(position: int, camera: Camera) -> Clip | str:
@@ -89,37 +92,37 @@ def jobs(release: Release, plans: Sequence[Plan]) -> Iterator[Job]:
         except (OSError, RobomindError) as error:
             return unlocated.setdefault(camera.key, f"{error} Run `robomind verify`.")
 
-    for each in plans:
-        layout, frames = each.episode.streams, slice(*release.starts[each.position : each.position + 2])
+    for plan in plans:
+        layout, frames = plan.episode.streams, slice(*release.starts[plan.position : plan.position + 2])
         signals = {key: release.canonical(key)[frames] for key in layout.recipe.features}
-        yield Job(each, signals, [locate(each.position, camera) for camera in layout.colour_cameras])
+        yield Job(plan, signals, [locate(plan.position, camera) for camera in layout.colour_cameras])
 
 
 def record(job: Job, reader: ClipReader, parent: Path) -> str:
-    """Write the folder and return its name: the plan's, unless pictures were out of reach and deserve another try."""
+    """Write the folder and return its name: the plan's, unless pictures were out of reach and must be tried again."""
     plan = job.plan
     partial = parent / f"{plan.name}.partial"
     partial.mkdir(exist_ok=True)
-    film = _film(job, reader, partial) if job.clips else {"cameras": []}
+    sheets = _write_pictures(job, reader, partial) if job.clips else {"cameras": []}
     names = plan.episode.streams.recipe.features
     features = {
         key: {
             "names": names[key],
-            "outline": _packed(sampling.outline(values, plan.detail.points)),
-            "readings": _packed(values[plan.stops]),
+            "outline": _as_base64(sampling.outline(values, plan.detail.points)),
+            "readings": _as_base64(values[plan.stops]),
         }
         for key, values in job.signals.items()
     }
-    data = film | {"stops": plan.stops, "features": features, "full": plan.detail == sampling.FULL}
+    data = sheets | {"stops": plan.stops, "features": features, "full": plan.detail == sampling.FULL}
     (partial / "data.js").write_text(as_script(data))
-    retry = any(UNREACHABLE in camera["gaps"].values() for camera in film["cameras"])
-    name = f"{plan.name}-incomplete" if retry else plan.name
+    retry = any(UNREACHABLE in camera["gaps"].values() for camera in sheets["cameras"])
+    name = f"{plan.name}{INCOMPLETE}" if retry else plan.name
     shutil.rmtree(parent / name, ignore_errors=True)
     partial.rename(parent / name)
     return name
 
 
-def _packed(values: Array) -> str:
+def _as_base64(values: Array) -> str:
     return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
@@ -150,10 +153,12 @@ class _View:
             return np.full((1, self.height, self.width, 3), BLANK, np.uint8)
 
 
-def _film(job: Job, reader: ClipReader, folder: Path) -> dict[str, Any]:
+def _write_pictures(job: Job, reader: ClipReader, folder: Path) -> dict[str, Any]:
     """Write the sheets and the thumbnail, and return what the page needs to find a picture in them."""
     stops, cameras = job.plan.stops, job.plan.episode.streams.colour_cameras
-    views = [_View(reader, *each, job.plan.detail.height) for each in zip(cameras, job.clips, strict=True)]
+    views = [
+        _View(reader, camera, clip, job.plan.detail.height) for camera, clip in zip(cameras, job.clips, strict=True)
+    ]
     quality = job.plan.detail.quality
     *lefts, width = accumulate((view.width + 2 * MARGIN for view in views), initial=0)
     height = max(view.height for view in views) + 2 * MARGIN
@@ -167,7 +172,7 @@ def _film(job: Job, reader: ClipReader, folder: Path) -> dict[str, Any]:
                 row[: len(framed), left : left + framed.shape[1]] = framed
         (folder / f"{number}.jpg").write_bytes(pictures.encode_jpeg(sheet.reshape(-1, width, 3), quality))
     small = _View(reader, cameras[0], job.clips[0], THUMBNAIL_HEIGHT)
-    (folder / "thumbnail.jpg").write_bytes(pictures.encode_jpeg(small.read([stops[len(stops) // 2]])[0], quality))
+    (folder / THUMBNAIL).write_bytes(pictures.encode_jpeg(small.read([stops[len(stops) // 2]])[0], quality))
     described = [
         {"name": view.camera.name, "key": view.camera.key, "left": left, "width": view.width, "height": view.height}
         | {"gaps": view.gaps, "reason": view.reason}

@@ -8,8 +8,8 @@ import numpy as np
 from robomind_assets.layout import Array
 from robomind_assets.records import Finding, ReleasedEpisode
 
-MOST_FINDINGS_PICTURED = 32
-MOST_FINDINGS_FRAMED = 4
+MAX_FINDINGS_PICTURED = 32
+MAX_FINDINGS_FRAMED = 4
 
 
 @dataclass(frozen=True)
@@ -25,34 +25,34 @@ class Detail:
 FULL = Detail(frames=2**31, height=720, points=2**31, quality=85)
 FINE = Detail(frames=150, height=240, points=2048, quality=80)
 COARSE = Detail(frames=24, height=240, points=512, quality=70)
-GLANCE = Detail(frames=6, height=120, points=128, quality=70)
+MINIMAL = Detail(frames=6, height=120, points=128, quality=70)
 
 
 def worst_first(episodes: Iterable[ReleasedEpisode]) -> list[ReleasedEpisode]:
     """By the severest finding, then by all of them. Excluded episodes have been dealt with, so they come last."""
 
     def rank(episode: ReleasedEpisode) -> tuple[bool, float, float, int]:
-        severities = [each["severity"] for each in episode.findings]
+        severities = [finding["severity"] for finding in episode.findings]
         return episode.excluded is not None, -max(severities, default=-1), -sum(severities), episode.episode_index
 
     return sorted(episodes, key=rank)
 
 
 def detail_at(rank: int) -> Detail:
-    return FINE if rank < 24 else COARSE if rank < 300 else GLANCE
+    return FINE if rank < 24 else COARSE if rank < 300 else MINIMAL
 
 
 def severest_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda each: -each["severity"])
+    return sorted(findings, key=lambda finding: -finding["severity"])
 
 
 def stops(frame_count: int, findings: Sequence[Finding], detail: Detail) -> list[int]:
     """The frames that the scrubber stops at. Each finding starts on one; the severest also show before and after."""
     frames = set(np.linspace(0, frame_count - 1, min(frame_count, detail.frames)).round().astype(int).tolist())
     ranked = severest_first(findings)
-    frames.update(each["start_frame"] for each in ranked[:MOST_FINDINGS_PICTURED])
-    for each in ranked[:MOST_FINDINGS_FRAMED]:
-        frames.update((each["start_frame"] - 1, each["end_frame"], each["end_frame"] + 1))
+    frames.update(finding["start_frame"] for finding in ranked[:MAX_FINDINGS_PICTURED])
+    for finding in ranked[:MAX_FINDINGS_FRAMED]:
+        frames.update((finding["start_frame"] - 1, finding["end_frame"], finding["end_frame"] + 1))
     return sorted(frame for frame in frames if 0 <= frame < frame_count)
 
 

@@ -14,6 +14,7 @@ const viewer = (() => {
 
   function heading(episode, notes) {
     const time = episode.fps && ` · ${seconds(episode.frames, episode.fps)} at ${rounded(episode.fps)} fps`;
+    const assumed = episode.fpsAssumed && " (assumed)";
     const remarks = [
       episode.excluded && `Excluded by the rule ${episode.excluded}.`,
       !episode.success && `A failed attempt${notes.failure ? `: ${notes.failure}` : "."}`,
@@ -25,7 +26,7 @@ const viewer = (() => {
       element("a", { className: "back", href: "#episodes" }, "← All episodes"),
       element("h2", {}, episode.instruction || span("quiet", "No instruction")),
       element("label", { className: "tick" }, ticks.checkbox(episode), "Exclude"),
-      box("quiet", facts(episode), time),
+      box("quiet", facts(episode), time, assumed),
       box("key quiet", episode.key),
       notes.description && element("details", {}, element("summary", {}, "Task description"), notes.description),
       remarks.some(Boolean) && box("remark", remarks.filter(Boolean).join(" ")),
@@ -41,7 +42,7 @@ const viewer = (() => {
   }
 
   function scrubber(episode, { stops }, findings) {
-    const marks = findings.filter((each) => !isWhole(each, episode)).map((each) => band(each, episode.frames));
+    const marks = findings.filter((mark) => !isWhole(mark, episode)).map((mark) => band(mark, episode.frames));
     const sparse = stops.length < episode.frames && stops.length < 60;
     const pictured = sparse ? stops.map((frame) => spanning(box("stop"), frame, frame, episode.frames)) : [];
     const track = box("strip", ...marks, ...trimmedAway(episode), ...pictured, box("cursor"), player.slider);
@@ -65,16 +66,16 @@ const viewer = (() => {
   }
 
   function show(episode, recording, notes) {
-    const findings = notes.findings.map((each) =>
-      lane(episode, each, gravity(each.severity), words(each.kind), each.message),
+    const findings = notes.findings.map((finding) =>
+      lane(episode, finding, gravity(finding.severity), words(finding.kind), finding.message),
     );
-    const steps = notes.steps.map((each, place) => lane(episode, each, "step", `step ${place + 1}`, each.description));
+    const steps = notes.steps.map((step, place) => lane(episode, step, "step", `step ${place + 1}`, step.description));
     const figures = plots(episode, recording.features, notes.findings);
     const section = (title, note, ...children) => element("section", {}, element("h3", {}, title, note), ...children);
     player = new Player(episode, recording, notes.findings, (stop, frame) => {
       article.style.setProperty("--now", `${(100 * (frame + 0.5)) / episode.frames}%`);
-      for (const each of [...findings, ...steps]) each.show(frame);
-      for (const each of figures) each.show(stop);
+      for (const row of [...findings, ...steps]) row.show(frame);
+      for (const plot of figures) plot.show(stop);
     });
     const legend = span(
       "legend",
@@ -89,18 +90,18 @@ const viewer = (() => {
         heading(episode, notes),
         box(
           "player",
-          box("cameras", ...player.views.map((each) => each.figure)),
+          box("cameras", ...player.views.map((view) => view.figure)),
           scrubber(episode, recording, notes.findings),
         ),
         recording.stops.length < episode.frames && fullRateHint(episode, recording),
-        ...recording.cameras.map((each) => each.reason && box("remark", each.reason)),
-        findings.length && section("Findings", "", ...findings.map((each) => each.made)),
-        steps.length && section("Steps", span("quiet", "by RoboMIND's annotators"), ...steps.map((each) => each.made)),
-        figures.length && section("Signals", legend, box("plots", ...figures.map((each) => each.figure))),
+        ...recording.cameras.map((camera) => camera.reason && box("remark", camera.reason)),
+        findings.length && section("Findings", "", ...findings.map((row) => row.made)),
+        steps.length && section("Steps", span("quiet", "by RoboMIND's annotators"), ...steps.map((row) => row.made)),
+        figures.length && section("Signals", legend, box("plots", ...figures.map((plot) => plot.figure))),
       ),
     );
     article.scrollTop = 0;
-    findingFrames = [...new Set(notes.findings.map((each) => each.start_frame))].filter((frame) =>
+    findingFrames = [...new Set(notes.findings.map((finding) => finding.start_frame))].filter((frame) =>
       recording.stops.includes(frame),
     );
     player.seek(findingFrames[0] ?? episode.kept[0]);

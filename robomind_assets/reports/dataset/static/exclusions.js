@@ -4,7 +4,7 @@
 const ticks = (() => {
   const store = `robomind ticks ${report.warehouse} ${report.dataset}`;
   const excluded = new Set(report.excludes);
-  const tickable = new Set(report.episodes.map((each) => each.key).filter((key) => !excluded.has(key)));
+  const tickable = new Set(report.episodes.map((episode) => episode.key).filter((key) => !excluded.has(key)));
   const ticked = new Set();
   const button = byId("show-exclusions");
 
@@ -22,7 +22,7 @@ const ticks = (() => {
     stored((storage) => storage.setItem(store, JSON.stringify([...ticked])));
     button.disabled = !ticked.size;
     button.textContent = ticked.size ? `Exclude ${thousands(ticked.size)} ticked` : "Exclude ticked";
-    for (const each of document.querySelectorAll("input[data-key]")) each.checked = has(each.dataset.key);
+    for (const input of document.querySelectorAll("input[data-key]")) input.checked = has(input.dataset.key);
     document.dispatchEvent(new Event("ticked"));
   }
 
@@ -42,13 +42,13 @@ const ticks = (() => {
 
   function lines() {
     const name = /^[\w-]+$/.test(report.dataset) ? report.dataset : quoted(report.dataset);
-    const added = report.episodes.filter((each) => ticked.has(each.key)).sort((a, b) => a.index - b.index);
+    const added = report.episodes.filter((episode) => ticked.has(episode.key)).sort((a, b) => a.index - b.index);
     const why = (episode) => (episode.kinds.length ? `  # ${episode.kinds.join(", ")}` : "");
     return [
       `[datasets.${name}.curation]`,
       "exclude = [",
       ...report.excludes.map((pattern) => `    ${quoted(pattern)},`),
-      ...added.map((each) => `    ${quoted(each.key)},${why(each)}`),
+      ...added.map((episode) => `    ${quoted(episode.key)},${why(episode)}`),
       "]\n",
     ].join("\n");
   }

@@ -14,18 +14,18 @@ const list = (() => {
     shortest: (a, b) => a.frames - b.frames,
     task: (a, b) => (a.task > b.task) - (a.task < b.task),
   };
-  const findings = { "": () => true, some: (each) => each.kinds.length, none: (each) => !each.kinds.length };
+  const findings = { "": () => true, some: (episode) => episode.kinds.length, none: (episode) => !episode.kinds.length };
   const statuses = {
     "": () => true,
-    used: (each) => each.used,
-    failed: (each) => !each.success,
-    excluded: (each) => each.excluded,
+    used: (episode) => episode.used,
+    failed: (episode) => !episode.success,
+    excluded: (episode) => episode.excluded,
     trimmed: isTrimmed,
-    ticked: (each) => ticks.has(each.key),
+    ticked: (episode) => ticks.has(episode.key),
   };
   for (const [way, keys] of Object.entries(report.changes)) {
     const changed = new Set(keys);
-    statuses[`newly ${way}`] = (each) => changed.has(each.key);
+    statuses[`newly ${way}`] = (episode) => changed.has(episode.key);
   }
 
   let listed = [];
@@ -42,10 +42,10 @@ const list = (() => {
     const { text, finding, task, split, status, order } = Object.fromEntries(new FormData(form));
     const terms = text.toLowerCase().split(/\s+/).filter(Boolean);
     listed = report.episodes
-      .filter(findings[finding] ?? ((each) => each.kinds.includes(finding)))
+      .filter(findings[finding] ?? ((episode) => episode.kinds.includes(finding)))
       .filter(statuses[status])
-      .filter((each) => (!task || `=${each.task}` === task) && (!split || each.split === split))
-      .filter((each) => terms.every((term) => matches(each, term)))
+      .filter((episode) => (!task || `=${episode.task}` === task) && (!split || episode.split === split))
+      .filter((episode) => terms.every((term) => matches(episode, term)))
       .sort(orders[order]);
     byId("listed").value = `${thousands(listed.length)} of ${thousands(report.episodes.length)} episodes`;
     byId("no-match").hidden = listed.length > 0;
@@ -103,14 +103,14 @@ const list = (() => {
   }
 
   function showAllTicked() {
-    byId("tick-all").checked = listed.length > 0 && listed.every((each) => ticks.has(each.key));
+    byId("tick-all").checked = listed.length > 0 && listed.every((episode) => ticks.has(episode.key));
   }
 
   form.oninput = ({ target }) =>
     target.name
       ? refresh()
       : ticks.set(
-          listed.map((each) => each.key),
+          listed.map((episode) => episode.key),
           target.checked,
         );
   form.onsubmit = (event) => event.preventDefault();

@@ -7,7 +7,7 @@
 
   function route() {
     const index = Number(location.hash.match(/^#episode=(\d+)$/)?.[1]);
-    const named = report.episodes.find((each) => each.index === index);
+    const named = report.episodes.find((episode) => episode.index === index);
     const tab = location.hash.startsWith("#episode") ? "episodes" : "overview";
     for (const name of ["overview", "episodes"]) {
       byId(name).hidden = name !== tab;

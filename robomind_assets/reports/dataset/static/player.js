@@ -18,7 +18,8 @@ class Player {
       const [gap, alarm, caption] = [box("gap"), box("alarm"), element("figcaption", {}, camera.name)];
       const figure = element("figure", { className: "camera" }, canvas, gap, alarm, caption);
       figure.style.setProperty("--aspect", camera.width / camera.height);
-      return { camera, canvas, gap, alarm, figure, faults: findings.filter((each) => each.stream === camera.key) };
+      const faults = findings.filter((finding) => finding.stream === camera.key);
+      return { camera, canvas, gap, alarm, figure, faults };
     });
     this.button = element("button", { className: "play", ariaLabel: "Play", onclick: () => this.toggle() });
     this.clock = element("output", { className: "clock" });
@@ -93,7 +94,7 @@ class Player {
       if (sheet)
         canvas.getContext("2d").drawImage(sheet, left + margin, top + margin, width, height, 0, 0, width, height);
       gap.textContent = sheet ? Player.GAPS[camera.gaps[this.frame]] : "Missing from the report's folder";
-      alarm.textContent = words(faults.find((each) => covers(each, this.frame))?.kind ?? "");
+      alarm.textContent = words(faults.find((finding) => covers(finding, this.frame))?.kind ?? "");
       figure.dataset.frame = this.frame;
     }
     if ((number + 1) * rowsPerSheet < this.stops.length) this.sheet(number + 1);

@@ -28,7 +28,7 @@ const plots = (() => {
   const mentions = ({ message }, { name, role }) => ` ${message}`.includes(` ${name} of the ${role}`);
 
   function columns(packed, width) {
-    const values = new Float32Array(Uint8Array.from(atob(packed), (each) => each.charCodeAt(0)).buffer);
+    const values = new Float32Array(Uint8Array.from(atob(packed), (character) => character.charCodeAt(0)).buffer);
     return Array.from({ length: width }, (_, column) =>
       Float32Array.from({ length: values.length / width }, (_, row) => values[row * width + column]),
     );
@@ -36,7 +36,7 @@ const plots = (() => {
 
   function series(feature, role) {
     if (!feature) return [];
-    const [outlines, readings] = [feature.outline, feature.readings].map((each) => columns(each, feature.names.length));
+    const [outlines, readings] = [feature.outline, feature.readings].map((text) => columns(text, feature.names.length));
     return feature.names.map((name, place) => ({ name, role, outline: outlines[place], readings: readings[place] }));
   }
 
@@ -68,20 +68,20 @@ const plots = (() => {
   }
 
   function plot(lines, episode, findings) {
-    const names = [...new Set(lines.map((each) => each.name))];
+    const names = [...new Set(lines.map((line) => line.name))];
     const [low, high] = [Math.min, Math.max].map((pick) =>
-      pick(...lines.map((each) => each.outline.reduce((a, b) => pick(a, b)))),
+      pick(...lines.map((line) => line.outline.reduce((a, b) => pick(a, b)))),
     );
-    const named = findings.filter((each) => lines.some((line) => mentions(each, line)));
-    const general = findings.filter((each) => /^(idle|timestamp)_/.test(each.kind));
-    const readings = lines.map((each) => span(`reading ${each.role}`));
+    const named = findings.filter((finding) => lines.some((line) => mentions(finding, line)));
+    const general = findings.filter((finding) => /^(idle|timestamp)_/.test(finding.kind));
+    const readings = lines.map((line) => span(`reading ${line.role}`));
     const figure = element(
       "figure",
       { className: named.length ? "plot suspect" : "plot" },
       element("figcaption", {}, span("name", names.join(" / ")), ...readings),
       box(
         "strip",
-        ...[...general, ...named].map((each) => band(each, episode.frames)),
+        ...[...general, ...named].map((finding) => band(finding, episode.frames)),
         curves(lines, low, high),
         ...trimmedAway(episode),
         span("high", axisLabel(high)),
@@ -89,7 +89,7 @@ const plots = (() => {
         box("cursor"),
       ),
     );
-    const show = (stop) => lines.forEach((each, place) => (readings[place].textContent = rounded(each.readings[stop])));
+    const show = (stop) => lines.forEach((line, place) => (readings[place].textContent = rounded(line.readings[stop])));
     return { figure, show, suspect: named.length > 0 };
   }
 
