@@ -134,7 +134,10 @@ SIGNAL_FAULTS = {
     "gap_in_motion": (change("clock", "position", to=add(np.s_[60:], 1)), {("timestamp_gap", "clock", 59, 60)}),
     "reversal": (change("clock", to=add(np.s_[90:], -0.4)), {("timestamp_reversal", "clock", 89, 90)}),
     "dead_clock": (change("clock", to=times(..., 0)), {("timestamp_stuck", "clock", 0, LAST)}),
-    "clock_stops": (change("clock", to=hold(slice(70, None), 70)), {("timestamp_stuck", "clock", 70, LAST)}),
+    "clock_stops": (
+        change("clock", to=lambda ticks: ticks[70:].fill(ticks[70])),
+        {("timestamp_stuck", "clock", 70, LAST)},
+    ),
     "waits": (change("position", to=hold(slice(45), 45)), {("idle_head", None, 0, 44)}),
     "lingers": (change("position", to=hold(slice(80, None), 80)), {("idle_tail", None, 81, LAST)}),
 }

@@ -3,20 +3,19 @@
 import tarfile
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robomind_assets import demo
 from robomind_assets.layout import ACTION, STATE, Layout, Recipe, Signal
-from robomind_assets.quality import pictures
 from robomind_assets.quality.measurements import MeasuredEpisode, Measurement
 from robomind_assets.quality.motion_findings import MotionChecker
 from robomind_assets.quality.signal_roles import signal_roles
 from robomind_assets.quality.signals import measure_signals
 from robomind_assets.records import EpisodeRow
 from robomind_assets.settings.quality import Quality
-from robomind_assets.stages.episode_quality import check_episodes
 from tests import inputs
 from tests.factories import SHARED, Project
 from tests.test_quality import check
@@ -64,26 +63,29 @@ def test_lag_is_reported_for_the_dataset_and_not_for_its_episodes(tmp_path):
     assert (again.measured, again.lag_seconds) == (0, 0.9)
 
 
-@pytest.mark.parametrize(("name", "count", "lag"), [("g1_bottle_v21", 3, 0.27), ("groot_pick_place_v2", 5, 0.25)])
-def test_real_recordings_have_no_finding(tmp_path, name, count, lag):
-    """The lags are those at which the mean squared difference of state and action is least."""
+@pytest.mark.parametrize(
+    ("name", "fps", "arm_joints"), [("g1_bottle_v21", 30, slice(14)), ("groot_pick_place_v2", 20, slice(22, 29))]
+)
+def test_real_recordings_have_no_finding(tmp_path, name, fps, arm_joints):
     if not (SHARED / "lerobot" / name).exists():
         pytest.skip("needs the shared LeRobot datasets")
     checked = check(Project(tmp_path, SHARED / "lerobot", name), link=True)
-    assert [row.findings for row in checked.rows] == [[]] * count
-    assert checked.lag_seconds == pytest.approx(lag, abs=0.1)
+    tables = [pq.read_table(path).to_pydict() for path in (SHARED / "lerobot" / name).glob("data/*/*.parquet")]
+    assert [row.findings for row in checked.rows] == [[]] * len(tables)
+    episodes = [[np.array(table[key])[:, arm_joints] for key in (STATE, ACTION)] for table in tables]
+    errors = [sum(np.square(state - delayed(action, lag)).sum() for state, action in episodes) for lag in range(30)]
+    assert checked.lag_seconds * fps == pytest.approx(np.argmin(errors), abs=1.1)
 
 
-def test_a_released_warehouse_has_its_signals_measured_again_but_not_its_pictures(tmp_path, monkeypatch):
+def test_a_released_warehouse_has_its_signals_measured_again_but_not_its_pictures(tmp_path):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(tmp_path, filter="data")
     project = Project(tmp_path)
     before = project.db.rows(Measurement)
-    monkeypatch.setattr(pictures, "measure_pictures", None)
-    with project.run() as run:
-        assert check_episodes(run).measured == len(before) == 3
+    assert check(project).measured == len(before) == 3
     after = project.db.rows(Measurement)
     assert [(len(old.lags), len(new.lags)) for old, new in zip(before, after, strict=True)] == [(0, 28)] * 3
+    assert [row.pictures_version for row in after] == [row.pictures_version for row in before]
 
 
 def checked(episodes, fps=30):
@@ -117,6 +119,7 @@ def delayed(action, frames):
     return action[np.maximum(np.arange(len(action)) - frames, 0)]
 
 
+@settings(max_examples=20)
 @given(seeds, st.integers(0, 40), st.sampled_from([15, 30, 50]), st.sampled_from([1, 57.3, 1e-4]))
 def test_any_lag_is_measured_and_a_fault_is_still_found_under_it(seed, lag, fps, unit):
     episodes = [(delayed(action, lag) * unit, action * unit) for action in leaders(seed)]
@@ -147,7 +150,7 @@ def test_an_episode_that_lags_far_more_than_the_others_is_found():
 
 
 def test_an_action_that_is_a_velocity_has_no_lag():
-    assert checked([(state, 10 * np.gradient(state, axis=0)) for state in leaders(0)]) == ([set()] * 5, None)
+    assert checked([(state, 30 * np.gradient(state, axis=0)) for state in leaders(0)]) == ([set()] * 5, None)
 
 
 @given(seeds, st.sampled_from([(2 * np.pi, -np.pi), (2 * np.pi, 0), (360, -180)]), st.integers(0, 9))

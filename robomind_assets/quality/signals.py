@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,16 @@ from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import Array
 from robomind_assets.quality.angles import sign_flips, unwrap_angles
 from robomind_assets.quality.clock import clock_spans
-from robomind_assets.quality.measurements import MAX_SPANS, MIN_FRAMES, Span, is_switch, make_span, repeats, runs
+from robomind_assets.quality.measurements import (
+    MAX_SPANS,
+    MIN_FRAMES,
+    NO_LAG,
+    Span,
+    is_switch,
+    make_span,
+    repeats,
+    runs,
+)
 from robomind_assets.quality.signal_roles import SignalRoles
 from robomind_assets.quality.tracking import measure_tracking
 from robomind_assets.settings.quality import MIN_JUMP, Quality
@@ -40,6 +50,8 @@ def measure_signals(roles: SignalRoles, signals: Mapping[str, Array], limits: Qu
     steps = np.diff(values)
     moving, scale = _more_than_noise(travel, steps), roles.scale(travel)
     deliberate = moving & (travel > DELIBERATE_MOVE * scale)
+    tracking = measure_tracking(values, roles.pairs, deliberate, limits.far_travel * scale)
+    lag = median_low([lag for lag in tracking["lags"] if lag != NO_LAG] or [0])
     spans += _jumps(roles, values, scale, deliberate)
     spans += _idle(roles, signals, values[moving], scale[moving], limits.idle_travel)
 
@@ -47,7 +59,7 @@ def measure_signals(roles: SignalRoles, signals: Mapping[str, Array], limits: Qu
     starts = np.cumsum([0, *(arm.signal.width for arm in roles.arm_signals)])[:-1]
     lowest, highest = arm_values.min(axis=1), arm_values.max(axis=1)
     changes = np.logical_or.reduceat(arm_values[:, 1:] != arm_values[:, :-1], starts)
-    spans += _repeated_readings(roles, ~changes, values, np.where(moving, scale, np.inf))
+    spans += _repeated_readings(roles, ~changes, values, np.where(moving, scale, np.inf), lag)
     used_grippers = (i for i in roles.grippers if moving[i] and travel[i] > DELIBERATE_MOVE * reach[i])
     return _columns(
         spans,
@@ -57,7 +69,7 @@ def measure_signals(roles: SignalRoles, signals: Mapping[str, Array], limits: Qu
         signal_travel=_largest(highest - lowest, starts),
         signal_reach=_largest(np.maximum(highest, -lowest), starts),
         motion_digest=hashlib.sha256(recorded.tobytes()).hexdigest()[:32] if travel.any() else "",
-        **measure_tracking(values, roles.pairs, deliberate, limits.far_travel * scale),
+        **tracking,
     )
 
 
@@ -145,7 +157,9 @@ def _last_at_rest(values: Array, scale: Array, limit: float) -> int:
     return int(np.flatnonzero(before <= 2 * np.sort(before)[len(before) // 4])[-1])
 
 
-def _repeated_readings(roles: SignalRoles, same_as_next: Array, values: Array, scale: Array) -> Iterator[Span]:
+def _repeated_readings(
+    roles: SignalRoles, same_as_next: Array, values: Array, scale: Array, lag: int
+) -> Iterator[Span]:
     """Where a signal repeats one reading while the rest of its arm moves. A command may be held on purpose."""
     recipe = roles.layout.recipe
     for index in np.flatnonzero(same_as_next.sum(axis=1) >= MIN_FRAMES - 1):
@@ -154,5 +168,7 @@ def _repeated_readings(roles: SignalRoles, same_as_next: Array, values: Array, s
         others = [joint for joint in arm.arm_joints if roles.components[joint].signal != name]
         if name in recipe.state or name not in recipe.action:
             for start, end in repeats(same_as_next[index]):
-                if (np.ptp(values[others, start : end + 1], axis=1) > DELIBERATE_MOVE * scale[others]).any():
+                # The state has yet to follow what is commanded in the last `lag` frames.
+                moves = np.ptp(values[others, start : max(end - lag, start) + 1], axis=1)
+                if (moves > DELIBERATE_MOVE * scale[others]).any():
                     yield make_span("held", name, start, end)
