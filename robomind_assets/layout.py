@@ -71,6 +71,8 @@ class Camera(Frozen):
     """A stream of pictures. `key` is its name in samples, `source` its name in the source.
 
     With an `encoding` of "video" each payload is a packet, which decodes only through its clip.
+    Raw pixels are rows of interleaved channels unless `channels_first`. Raw depth is uint8 or little-endian uint16
+    unless `pixel_dtype` names another NumPy type.
     """
 
     key: str
@@ -83,6 +85,8 @@ class Camera(Frozen):
     linkable: bool = False
     quantisation: Quantisation | None = None
     millimetres_per_unit: int = 1
+    channels_first: bool = False
+    pixel_dtype: str | None = None
 
     @property
     def name(self) -> str:

@@ -8,6 +8,8 @@ import cv2
 import h5py
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import robomind_assets as rm
 from robomind_assets import demo, settings, sources
@@ -263,3 +265,24 @@ def test_the_rate_is_read_from_either_clock(rate):
     whole[10 * rate :] -= 3
     assert clock.rate(whole) == rate
     assert clock.rate((seconds * 1000).astype(np.int64)) == pytest.approx(rate, abs=0.1)
+
+
+@given(
+    fps=st.floats(3, 200),
+    unit=st.sampled_from([1, 1e-3, 1e-6, 1e-9]),
+    start=st.sampled_from([0, 3600, 2e5, 1.7e6, 9e6, 1_744_452_000]),
+    seed=st.integers(0, 99),
+)
+def test_a_clock_in_any_unit_from_any_origin_gives_its_rate(fps, unit, start, seed):
+    seconds = start + (np.arange(300) + np.random.default_rng(seed).normal(0, 0.03, 300)) / fps
+    seconds[200:] += 5
+    ticks = seconds if unit == 1 else (seconds / unit).astype(np.int64)
+    assert clock.seconds_per_tick(ticks) == unit
+    assert clock.rate(ticks) == pytest.approx(fps, rel=0.03)
+    coarse = (np.floor(start + np.arange(2000) / round(fps)) / unit).round()
+    assert clock.rate(coarse) == round(fps)
+
+
+@pytest.mark.parametrize("ticks", [[5] * 9, [7], [np.nan] * 9])
+def test_a_dead_clock_gives_no_rate(ticks):
+    assert clock.rate(np.array(ticks)) is None

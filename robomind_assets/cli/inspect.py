@@ -1,11 +1,13 @@
 """`robomind inspect`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from robomind_assets.cli.app import Config, Data, Json, Warehouse, app, count, load_settings, say, say_json
+from robomind_assets.cli.status import assumed_rate, settings_table
 from robomind_assets.errors import RobomindError
 
 if TYPE_CHECKING:
@@ -15,6 +17,10 @@ if TYPE_CHECKING:
 @app.command()
 def inspect(
     path: Annotated[str | None, typer.Argument(help="A file, a dataset's folder or a whole data root.")] = None,
+    pictures: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to write a frame in both colour orders. Default: the cache."),
+    ] = None,
     data: Data = None,
     warehouse: Warehouse = None,
     config: Config = None,
@@ -26,7 +32,7 @@ def inspect(
     settings = load_settings(config, data=path or data, warehouse=warehouse)
     if settings.data is None:
         raise RobomindError("Name a file or a folder: robomind inspect PATH")
-    found = inspect_path(settings.data, settings)
+    found = inspect_path(settings.data, settings, pictures)
     if json:
         say_json(found)
     else:
@@ -37,14 +43,17 @@ def _lines(found: "Inspection") -> Iterator[str]:
     from rich.filesize import decimal
 
     yield f"{found.dataset}: {count(found.episodes, 'episode')}, {decimal(found.size_bytes)}"
-    yield from (f"  {line}" for line in (_sample(found.sample) if found.sample else [found.problem, *found.tree]))
+    lines = _sample(found.dataset, found.sample) if found.sample else [found.problem, *found.tree]
+    yield from (f"  {line}" for line in lines)
     if found.starter:
         yield f"\nPut this in robomind.toml, check the guesses, and inspect again:\n\n{found.starter}"
 
 
-def _sample(sample: "Sample") -> Iterator[str]:
+def _sample(dataset: str, sample: "Sample") -> Iterator[str]:
     layout, labels, recipe = sample.layout, sample.labels, sample.layout.recipe
     yield f"Robot        {layout.robot}, {sample.fps:g} Hz"
+    if layout.fps_assumed and sample.fps:
+        yield f"Rate         {assumed_rate(dataset, sample.fps)}"
     yield f"Episode      {sample.episode_key}, {count(sample.frame_count, 'frame')} (a sample: only a build reads all)"
     yield f"Labels       task {labels.task}, split {labels.split or 'not given'}, {count(len(labels.steps), 'step')}"
     yield f"Instruction  {sample.instruction or 'none'}"
@@ -52,9 +61,18 @@ def _sample(sample: "Sample") -> Iterator[str]:
     action = "the next frame's state" if recipe.next_state else " + ".join(recipe.action)
     yield f"Action       {action} ({', '.join(recipe.action_names)})"
     for camera in layout.cameras:
-        order = f", colour order {camera.colour_order}" if camera.kind == "colour" else ""
-        form = f"{camera.height}x{camera.width} {camera.encoding}{order}" if camera.usable else "unusable"
+        unit = ", in metres" if camera.millimetres_per_unit != 1 else ""
+        detail = f", colour order {camera.colour_order}" if camera.kind == "colour" else unit
+        form = f"{camera.height}x{camera.width} {camera.encoding}{detail}" if camera.usable else "unusable"
         yield f"Pictures     {camera.key}: {form}{'' if camera.linkable else ', copied even with --link'}"
+    if sample.colours:
+        yield f"Colours      {sample.colours.picture} shows a frame as training would get it, and swapped below."
+        yield (
+            f"             If the lower row is right, put this under {settings_table(dataset)} in robomind.toml: "
+            f'colour_order = "{sample.colours.other_order}"'
+        )
+    elif sample.colours_problem and layout.colour_cameras:
+        yield f"Colours      not shown. {sample.colours_problem}"
     yield from (f"Signal       {each.name}: {each.dtype}{list(each.shape)}" for each in layout.signals)
     yield from (f"Per episode  {each.name}: {each.dtype}" for each in layout.arrays)
     if layout.alignment:

@@ -47,7 +47,7 @@ def encoding_of(data: Bytes, camera: Camera) -> str:
         return "png"
     if start == PACKED_START:
         return "packed"
-    if raw_layout(len(data), camera.kind, camera.size):
+    if _raw_layout_of(len(data), camera):
         return "raw"
     return "jpeg" if jpeg else "unknown"
 
@@ -101,11 +101,20 @@ def raw_layout(length: int, kind: str, size: tuple[int, int] = (0, 0)) -> tuple[
     return None
 
 
+def _raw_layout_of(length: int, camera: Camera) -> tuple[tuple[int, ...], str] | None:
+    if camera.pixel_dtype is None:
+        return raw_layout(length, camera.kind, camera.size)
+    row_bytes = camera.width * np.dtype(camera.pixel_dtype).itemsize
+    return ((camera.height, row_bytes), "uint8") if length == camera.height * row_bytes else None
+
+
 def raw_pixels(data: Bytes, camera: Camera) -> Array:
-    layout = raw_layout(len(data), camera.kind, camera.size)
+    """Depth with a `pixel_dtype` comes as rows of bytes, which `pack` keeps exactly."""
+    layout = _raw_layout_of(len(data), camera)
     if layout is None:
         raise ValueError(f"{len(data)} bytes are no picture of {camera.height}x{camera.width}")
-    return np.frombuffer(data, layout[1]).reshape(layout[0])
+    pixels, shape = np.frombuffer(data, layout[1]), layout[0]
+    return pixels.reshape(3, *shape[:2]).transpose(1, 2, 0) if camera.channels_first else pixels.reshape(shape)
 
 
 def pack(pixels: Array) -> bytes:

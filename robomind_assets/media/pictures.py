@@ -7,13 +7,14 @@ import numpy as np
 import simplejpeg
 
 from robomind_assets.layout import Array, Camera
-from robomind_assets.media import payloads
+from robomind_assets.media import jpeg, payloads
 from robomind_assets.media.payloads import Bytes
 
 # Pictures are decoded side by side in worker processes; OpenCV's own threads would only compete with them.
 cv2.setNumThreads(0)
 # JPEG's quantisation steps for luma and chroma, at quality 50.
 FLAT_TABLES = [[50] * 64, [40] * 64]
+ENCODED = ("jpeg", "png", "tiff")
 
 
 def empty(camera: Camera, *leading: int, size: tuple[int, int] | None = None) -> Array:
@@ -34,27 +35,34 @@ def decode_into(data: Bytes, camera: Camera, out: Array) -> None:
     if encoding == "jpeg" and camera.kind == "colour":
         _decode_jpeg(data, camera, out)
         return
-    if encoding == "video":
-        raise ValueError("a video packet decodes only with the others of its clip")
-    if encoding in ("jpeg", "png", "tiff"):
-        flags = cv2.IMREAD_COLOR if camera.kind == "colour" else cv2.IMREAD_ANYDEPTH
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
-        if pixels is None:
-            raise ValueError(f"the {encoding.upper()} data are damaged")
-        if pixels.dtype.kind != "u" or camera.millimetres_per_unit != 1:
+    pixels = stored_pixels(data, camera)
+    if camera.kind == "depth":
+        if pixels.dtype not in (np.uint8, np.uint16) or camera.millimetres_per_unit != 1:
             pixels = whole_millimetres(pixels, camera.millimetres_per_unit)
-        is_bgr = camera.colour_order != "rgb"
-    else:
-        pixels = payloads.unpack(data) if encoding == "packed" else payloads.raw_pixels(data, camera)
-        is_bgr = camera.colour_order == "bgr"
-    if is_bgr and camera.kind == "colour":
+    elif camera.colour_order == "bgr" or (camera.colour_order == "standard" and encoding in ENCODED):
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     resize_into(pixels, out)
 
 
+def stored_pixels(data: Bytes, camera: Camera) -> Array:
+    """A picture in its own size and unit, with channels as OpenCV orders them."""
+    encoding = payloads.encoding_of(data, camera)
+    if encoding == "video":
+        raise ValueError("a video packet decodes only with the others of its clip")
+    if encoding in ENCODED:
+        flags = cv2.IMREAD_COLOR if camera.kind == "colour" else cv2.IMREAD_ANYDEPTH
+        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        if decoded is None:
+            raise ValueError(f"the {encoding.upper()} data are damaged")
+        return decoded
+    pixels = payloads.unpack(data) if encoding == "packed" else payloads.raw_pixels(data, camera)
+    return pixels.reshape(-1).view(camera.pixel_dtype).reshape(camera.size) if camera.pixel_dtype else pixels
+
+
 def whole_millimetres(depth: Array, millimetres_per_unit: int) -> Array:
     """Depth as uint16. Zero stands for no reading, as it does for depth cameras."""
-    millimetres = np.nan_to_num(depth.astype(np.float32) * millimetres_per_unit, posinf=0)
+    with np.errstate(over="ignore"):
+        millimetres = np.nan_to_num(depth.astype(np.float32) * millimetres_per_unit, posinf=0)
     return np.asarray(millimetres.round().clip(0, 65535), np.uint16)
 
 
@@ -64,7 +72,7 @@ def _decode_jpeg(data: Bytes, camera: Camera, out: Array) -> None:
     height, width = out.shape[:2]
     if camera.size == (height, width):
         try:
-            if simplejpeg.decode_jpeg(data, order, buffer=out, strict=True).shape == out.shape:
+            if jpeg.decode(data, order, buffer=out).shape == out.shape:
                 return
         except ValueError:
             pass  # It is larger than its camera's first picture, or damaged. What follows tells which.
@@ -74,7 +82,7 @@ def _decode_jpeg(data: Bytes, camera: Camera, out: Array) -> None:
     # Only halvings have fast paths in libjpeg-turbo; its other scales are slower than a full decode.
     shrink = next((n for n in (8, 4, 2) if stored[0] // n >= height and stored[1] // n >= width), 1)
     least = {"min_height": -(-stored[0] // shrink), "min_width": -(-stored[1] // shrink)}
-    resize_into(simplejpeg.decode_jpeg(data, order, **least, strict=True), out)
+    resize_into(jpeg.decode(data, order, **least), out)
 
 
 def resize_into(pixels: Array, out: Array) -> None:

@@ -26,6 +26,7 @@ def _lower(value: Any) -> Any:
 
 Names: TypeAlias = Annotated[Strings, AfterValidator(_expand_ranges)]
 Paths: TypeAlias = Annotated[Strings, AfterValidator(lambda paths: tuple(path.strip("/") for path in paths))]
+OnePath: TypeAlias = Annotated[str, AfterValidator(lambda path: path.strip("/"))]
 
 
 class Robot(Section):
@@ -44,6 +45,6 @@ class Robot(Section):
     colour_order: Annotated[ColourOrder, BeforeValidator(_lower)] = "standard"
     colour_order_group: str | None = None
     fps: PositiveFloat = 30.0
-    timestamps: str | None = None
+    timestamps: OnePath | None = None
     instruction: str | None = None
     align: Literal["exact", "resample"] = "exact"

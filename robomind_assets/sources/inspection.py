@@ -1,6 +1,7 @@
-"""What a build would find at a path and store of it, with nothing written."""
+"""What a build would find at a path and store of it. The warehouse and the sources are left as they are."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from robomind_assets import sources, storage
 from robomind_assets.errors import BadEpisode, RobomindError, UnknownLayout
@@ -8,15 +9,16 @@ from robomind_assets.layout import Layout
 from robomind_assets.records import RawFile
 from robomind_assets.settings import Settings
 from robomind_assets.sources.base import Labels, dataset_name
+from robomind_assets.sources.colour_check import ColourCheck, check_colours
 from robomind_assets.sources.hdf5.paths import SUFFIXES
-from robomind_assets.sources.hdf5.starter import tree_and_settings
+from robomind_assets.sources.hdf5.starter import survey
 
 MOST_EPISODES_TRIED = 20
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A dataset's first sound episode."""
+    """A dataset's first sound episode. `colours_problem` says why its `colours` are not shown."""
 
     episode_key: str
     frame_count: int
@@ -24,6 +26,8 @@ class Sample:
     instruction: str | None
     labels: Labels
     layout: Layout
+    colours: ColourCheck | None = None
+    colours_problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Inspection:
     starter: str | None = None
 
 
-def inspect(path: str, settings: Settings) -> list[Inspection]:
+def inspect(path: str, settings: Settings, pictures: Path | None = None) -> list[Inspection]:
+    """Each dataset's frame in both colour orders is written to the folder `pictures`, or else to the cache."""
     # Settings still apply to the files at this path, but datasets placed elsewhere are not looked at.
     datasets = {
         name: each.model_copy(update={"path": inside})
@@ -56,17 +61,30 @@ def inspect(path: str, settings: Settings) -> list[Inspection]:
             raise
         folder = path.rpartition("/")[0] if files == [path] else path
         name = dataset_name(folder.rpartition("/")[2])
-        tree, starter = tree_and_settings(files[0], name, folder, None)
+        found = survey(files[0], name, folder, None)
         size = sum(file.size for file in storage.infos(files))
-        return [Inspection(name, len(files), size, None, f"{files[0]} is in no known layout.", tree, starter)]
-    return [_inspect(name, sources.raw_files(settings, name), settings) for name in names]
+        problem = found.obstacle or f"{files[0]} is in no known layout."
+        return [Inspection(name, len(files), size, None, problem, found.tree, found.settings)]
+    return [_inspect_or_explain(name, settings, pictures) for name in names]
 
 
 def _nested(first: str, second: str) -> bool:
     return f"{first}/".startswith(f"{second}/") or f"{second}/".startswith(f"{first}/")
 
 
-def _inspect(name: str, files: list[RawFile], everything: Settings) -> Inspection:
+def _inspect_or_explain(name: str, settings: Settings, pictures: Path | None) -> Inspection:
+    """A dataset that a build would refuse does not hide the others."""
+    files: list[RawFile] = []
+    try:
+        files = sources.raw_files(settings, name)
+        for format in dict.fromkeys(raw.format for raw in files):
+            sources.source(format).check([raw for raw in files if raw.format == format], None, settings.dataset(name))
+        return _inspect(name, files, settings, pictures)
+    except RobomindError as error:
+        return Inspection(name, len(files), sum(raw.size_bytes for raw in files), problem=str(error))
+
+
+def _inspect(name: str, files: list[RawFile], everything: Settings, pictures: Path | None) -> Inspection:
     settings, size, problem = everything.dataset(name), sum(raw.size_bytes for raw in files), None
     all_unknown = True
     for raw in files[:MOST_EPISODES_TRIED]:
@@ -80,12 +98,22 @@ def _inspect(name: str, files: list[RawFile], everything: Settings) -> Inspectio
         labels = source.labeller(settings)(raw)
         instruction = found.instruction or labels.instruction
         sample = Sample(raw.episode_key, found.frame_count, found.fps, instruction, labels, found.layout)
+        if storage.is_remote(raw.path) and not pictures:
+            sample = replace(sample, colours_problem="Pass --pictures DIR to fetch the episode and see a frame.")
+        else:
+            try:
+                sample = replace(
+                    sample, colours=check_colours(raw, found, settings, pictures and pictures / f"{name}.jpg")
+                )
+            except RobomindError as error:
+                sample = replace(sample, colours_problem=str(error))
         return Inspection(name, len(files), size, sample)
     if not files or files[0].format != "hdf5":
         return Inspection(name, len(files), size, None, problem or "It has no frames.")
     try:
-        tree, starter = tree_and_settings(files[0].path, name, None, settings.storage_options)
+        surveyed = survey(files[0].path, name, None, settings.storage_options)
     except BadEpisode:
         return Inspection(name, len(files), size, None, problem)
     # Guesses must not take the place of a robot that is known.
-    return Inspection(name, len(files), size, None, problem, tree, starter if all_unknown else None)
+    starter = surveyed.settings if all_unknown else None
+    return Inspection(name, len(files), size, None, surveyed.obstacle or problem, surveyed.tree, starter)

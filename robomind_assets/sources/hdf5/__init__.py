@@ -52,9 +52,16 @@ def read(raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettin
     try:
         with open_file(raw.path, settings.storage_options, whole=True) as file:
             with reading():
-                signals = {each.name: aligned(file.h5[each.name][()], frame_count) for each in layout.signals}
-                arrays = {each.name: file.h5[each.name.removeprefix(FULL_RATE)][()] for each in layout.arrays}
-                frames = {each.key: positions(len(file.h5[each.source]), frame_count) for each in layout.cameras}
+                # Without an alignment, rows past the last frame are room that the recorder never filled.
+                rows = slice(None if layout.alignment else frame_count)
+                signals = {each.name: aligned(file.dataset(each.name)[rows], frame_count) for each in layout.signals}
+                arrays = {each.name: file.dataset(each.name.removeprefix(FULL_RATE))[()] for each in layout.arrays}
+                frames = {
+                    each.key: positions(len(file.dataset(each.source)), frame_count)
+                    if layout.alignment or not each.usable
+                    else range(frame_count)
+                    for each in layout.cameras
+                }
             streams = {
                 camera.key: PictureStream(
                     raw.path,

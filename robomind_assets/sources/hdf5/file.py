@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from robomind_assets import storage
-from robomind_assets.errors import BadEpisode
-from robomind_assets.sources.base import refuse_unreadable
+from robomind_assets.errors import BadEpisode, UnreadableEpisode
+from robomind_assets.sources.base import MAX_FRAMES, refuse_unreadable
+from robomind_assets.sources.hdf5 import links, written
 from robomind_assets.storage import transfers
 
-MAX_LINKS = 10_000
+COPY_AGAIN = "Download or unpack it again; if the original is the same, remove it."
 # h5py raises these for a damaged structure, depending on where it meets it.
 HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, MemoryError)
 
@@ -22,29 +23,31 @@ HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowE
 class File:
     h5: h5py.File
     raw: pa.NativeFile
+    remote: bool
 
-    def datasets(self) -> dict[str, h5py.Dataset]:
-        names: list[str] = []
+    def tree(self) -> links.Tree:
+        return links.walk(self.h5, self.remote)
 
-        def note(name: str) -> bool | None:
-            names.append(name)
-            return len(names) > MAX_LINKS or None
-
-        if self.h5.visit_links(note):
-            raise BadEpisode(f"The file has more than {MAX_LINKS:,} datasets. Write one episode to a file.")
-        found = ((name, self.h5.get(name)) for name in names if isinstance(name, str))
-        return {name: each for name, each in found if isinstance(each, h5py.Dataset) and each.shape is not None}
+    def dataset(self, path: str) -> h5py.Dataset:
+        """A dataset whose values can be read."""
+        node = links.follow(self.h5, path, self.remote)
+        if not isinstance(node, h5py.Dataset):
+            raise UnreadableEpisode(f"{path} has vanished from the file. Build again once the file is complete.")
+        written.require_readable(path, node, self.remote)
+        return node
 
     def text(self, path: str) -> str | None:
-        """One string, held by a dataset or by an attribute of the group above."""
+        """One string, held by a dataset, perhaps once for each frame, or by an attribute of the group above."""
         group, _, name = path.rpartition("/")
-        node = self.h5.get(path)
+        node = links.follow(self.h5, path, self.remote)
         if isinstance(node, h5py.Dataset):
-            value = node[()] if node.size == 1 and h5py.check_string_dtype(node.dtype) else node
+            is_text = node.size and node.size <= MAX_FRAMES and h5py.check_string_dtype(node.dtype)
+            value = self.dataset(path)[()] if is_text else node
         else:
-            value = self.h5[group or "/"].attrs.get(name) if (group or "/") in self.h5 else None
-        if isinstance(value, np.ndarray) and value.size == 1:
-            value = value.item()
+            above = links.follow(self.h5, group, self.remote)
+            value = None if above is None else above.attrs.get(name)
+        if isinstance(value, np.ndarray) and value.dtype.kind in "OSU" and len(set(map(str, value.flat))) == 1:
+            value = value.item(0)
         if not (value is None or isinstance(value, str | bytes)):
             raise BadEpisode(f"{path} should hold one string. Rewrite or delete it.")
         try:
@@ -61,7 +64,7 @@ def open_file(path: str, options: storage.Options, whole: bool = False) -> Itera
             raw = stack.enter_context(transfers.open_source(path, options, whole))
             _refuse_placeholders(raw)
             h5 = stack.enter_context(h5py.File(raw if storage.is_remote(path) else path, "r", locking=False))
-        yield File(h5, raw)
+        yield File(h5, raw, storage.is_remote(path))
 
 
 @contextmanager
@@ -71,13 +74,19 @@ def reading() -> Iterator[None]:
         yield
     except HDF5_ERRORS as error:
         refuse_unreadable("The file", error)
+        if isinstance(error, MemoryError):
+            raise UnreadableEpisode("Reading the file ran out of memory. Build with fewer --workers.") from error
+        if "already open for write" in str(error):
+            raise BadEpisode(
+                "The file is open for writing. Wait for its recorder or, if that was killed, run `h5clear -s` on it."
+            ) from error
         cause = "cut short" if "truncated" in str(error) else "not valid HDF5"
-        raise BadEpisode(f"The file is {cause}: {error}. Download or unpack it again.") from error
+        raise BadEpisode(f"The file is {cause}: {error}. {COPY_AGAIN}") from error
 
 
 def _refuse_placeholders(raw: pa.NativeFile) -> None:
     start = raw.read_at(64, 0) if raw.size() else b""
     if not start:
-        raise BadEpisode("The file is empty. Download or unpack it again.")
+        raise BadEpisode(f"The file is empty. {COPY_AGAIN}")
     if start.startswith(b"version https://git-lfs"):
         raise BadEpisode("The file is a Git LFS pointer, not HDF5. Run `git lfs pull`.")

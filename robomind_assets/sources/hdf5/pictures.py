@@ -1,53 +1,96 @@
 """Picture datasets in their three forms: variable-length payloads, padded payloads and raw pixels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Literal
 
 import h5py
 import numpy as np
 
 from robomind_assets.errors import BadEpisode
-from robomind_assets.layout import Camera, ColourOrder, Payload
+from robomind_assets.layout import Array, Camera, ColourOrder, Payload
 from robomind_assets.media import payloads
-from robomind_assets.sources.hdf5 import heap
+from robomind_assets.media.pictures import stored_pixels
+from robomind_assets.sources.hdf5 import depth, heap
 from robomind_assets.sources.hdf5.file import File, reading
 
 KEY_PREFIXES = {"colour": "observation.images", "depth": "observation.depth"}
+USUAL_DEPTH_TYPES = (np.dtype(np.uint8), np.dtype("<u2"))
+DEPTH_FRAMES_SAMPLED = 16
 
 
 def describe(
     file: File, path: str, dataset: h5py.Dataset, name: str, kind: Literal["colour", "depth"], order: ColourOrder
 ) -> Camera:
-    if dataset.ndim > 2:
-        pixels = dataset.dtype == np.uint8 and dataset.shape[3:] == (3,)
-        millimetres = dataset.dtype in (np.uint8, np.dtype("<u2")) and dataset.shape[3:] in ((), (1,))
-        header = payloads.Header(
-            "raw" if (pixels if kind == "colour" else millimetres) else "unknown", *dataset.shape[1:3]
-        )
     if _row_size(dataset) > heap.LARGEST_COLLECTION:
         raise BadEpisode(f"A frame of {path} is past the limit of {heap.LARGEST_COLLECTION >> 20} MiB. Resize it.")
     runs = _runs(file, dataset)
-    if dataset.ndim <= 2:
-        header = payloads.header(next(_rows(file, dataset, runs)).data, kind)
-    if header.encoding == "unknown" and kind == "colour":
-        raise BadEpisode(f"{path} frame 0 is not a JPEG, a PNG or 8-bit colour pixels. Download the file again.")
-    return Camera(
+    camera = Camera(
         key=f"{KEY_PREFIXES[kind]}.{name}",
         source=path,
         kind=kind,
-        height=header.height,
-        width=header.width,
-        encoding=header.encoding,
+        height=0,
+        width=0,
+        encoding="unknown",
         colour_order=order if kind == "colour" else "standard",
         linkable=runs is not None,
     )
+    first = _row(file, dataset, runs, 0) if dataset.ndim <= 2 or kind == "depth" else b""
+    if dataset.ndim > 2:
+        camera = _with_pixel_format(camera, dataset.shape[1:], dataset.dtype)
+    else:
+        camera = _with_payload_format(camera, first, _element(dataset))
+    if kind == "colour" and not camera.usable:
+        holds = f"{path} frame 0 is not a JPEG, a PNG or 8-bit colour pixels"
+        if dataset.ndim > 2:
+            holds = f"{path} holds {dataset.dtype} of shape {dataset.shape}, not uint8 of (T, H, W, 3) or (T, 3, H, W)"
+        raise BadEpisode(f"{holds}. Convert the pictures, or set `cameras` in robomind.toml to leave it out.")
+    if kind == "depth" and camera.usable:
+        step = -(-len(dataset) // DEPTH_FRAMES_SAMPLED)
+        rows = chain([first], (_row(file, dataset, runs, frame) for frame in range(step, len(dataset), step)))
+        return camera.but(millimetres_per_unit=depth.millimetres_per_unit(_some_depth(camera, rows)))
+    return camera
+
+
+def _with_pixel_format(camera: Camera, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Camera:
+    channels = 3 if camera.kind == "colour" else 1
+    channels_first = len(shape) == 3 and shape[0] == channels != shape[2]
+    height, width, *rest = (*shape[1:], shape[0]) if channels_first else shape
+    camera = camera.but(height=height, width=width)
+    if camera.kind == "colour":
+        return camera.but(encoding="raw", channels_first=channels_first) if (dtype, rest) == (np.uint8, [3]) else camera
+    if dtype.kind not in "iuf" or rest not in ([], [1]):
+        return camera
+    return camera.but(encoding="raw", pixel_dtype=None if dtype in USUAL_DEPTH_TYPES else dtype.str)
+
+
+def _with_payload_format(camera: Camera, first: payloads.Bytes, element: np.dtype[np.generic] | None) -> Camera:
+    header = payloads.header(first, camera.kind)
+    if (
+        camera.kind == "depth"
+        and element is not None
+        and element.itemsize > 1
+        and header.encoding in ("raw", "unknown")
+    ):
+        # Flattened pixels, whose number tells the size.
+        size = next((size for size in payloads.RAW_SIZES if math.prod(size) * element.itemsize == len(first)), None)
+        return _with_pixel_format(camera, size, element) if size else camera
+    return camera.but(**header._asdict())
+
+
+def _some_depth(camera: Camera, rows: Iterable[payloads.Bytes]) -> Iterator[Array]:
+    for data in rows:
+        try:
+            yield stored_pixels(data if camera.encoding == "raw" else data[: payloads.whole_length(data)], camera)
+        except ValueError:
+            continue  # `read` reports a picture that is cut short.
 
 
 def read(file: File, camera: Camera, frames: Sequence[int], lenient: bool) -> Iterator[Payload | None]:
     """The whole pictures at these rising positions. With `lenient`, bytes that are no picture are kept as they are."""
     with reading():
-        dataset = file.h5[camera.source]
+        dataset = file.dataset(camera.source)
         rows = enumerate(_rows(file, dataset, _runs(file, dataset)))
         pixels, position, row = dataset.ndim > 2, -1, Payload(b"")
         for frame in frames:
@@ -65,7 +108,7 @@ def read(file: File, camera: Camera, frames: Sequence[int], lenient: bool) -> It
             else:
                 raise BadEpisode(
                     f"{camera.source} frame {frame} is cut short or is no picture ({len(row.data)} bytes). "
-                    "Download the file again."
+                    "Repair the frame, or remove the file."
                 )
 
 
@@ -116,6 +159,14 @@ def _rows(file: File, dataset: h5py.Dataset, runs: list[tuple[int, int]] | None)
         for start, count in runs:
             for offset in range(start, start + count * size, size or 1):
                 yield Payload(_read_exactly(file, size, offset), offset)
+
+
+def _row(file: File, dataset: h5py.Dataset, runs: list[tuple[int, int]] | None, frame: int) -> payloads.Bytes:
+    if runs is None:
+        block = dataset[frame : frame + 1]
+        return bytes(block[0] if _element(dataset) is not None else block.tobytes())
+    run, within = divmod(frame, runs[0][1])
+    return next(_rows(file, dataset, [(runs[run][0] + within * _row_size(dataset), 1)])).data
 
 
 def _read_exactly(file: File, length: int, offset: int) -> bytes:

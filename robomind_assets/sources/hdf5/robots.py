@@ -1,5 +1,6 @@
 """Which robot a file comes from, and the recipe that follows for it."""
 
+import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -49,10 +50,10 @@ def identify(signals: Mapping[str, Signal], folder: str, settings: DatasetSettin
     if settings.state and settings.action:
         return CUSTOM
     if not signals:
-        raise BadEpisode("The file holds no signals, as when a recording is aborted. Download it again, or remove it.")
+        raise BadEpisode("The file holds no signals, as when a recording is aborted. Remove it.")
     raise UnknownLayout(
-        f"The file holds {', '.join(list(signals)[:4])}, ... and is in no known layout. Download it again or, if it is "
-        "sound, run `robomind inspect` on it for a starter configuration."
+        f"The file holds {', '.join(list(signals)[:4])}, ... and is in no known layout. "
+        "Run `robomind inspect` on it for a starter configuration, or remove it if its recording is incomplete."
     )
 
 
@@ -77,12 +78,19 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def suggestion(path: str, known: Iterable[str]) -> str:
+    """A sentence to follow another, if a path looks like a misspelling."""
+    nearest = difflib.get_close_matches(path, list(known), n=1, cutoff=0.85)
+    return f" Did you mean {nearest[0]}?" if nearest and nearest[0] != path else ""
+
+
 def _take(robot: Robot, feature: str, paths: tuple[str, ...], signals: Mapping[str, Signal]) -> list[Signal]:
     missing = [path for path in paths if path not in signals]
     if missing and not (robot.partial and len(missing) < len(paths)):
         raise BadEpisode(
-            f"{missing[0]}, which the {feature} is made from, is missing or holds no number per frame. "
-            f"Download the file again, or set `{feature}` in robomind.toml."
+            f"{missing[0]}, which the {feature} is made from, is missing or holds no number per frame."
+            f"{suggestion(missing[0], signals.keys() - set(paths))} Set `{feature}` in robomind.toml to signals that "
+            "the file has, or remove the file if its recording is incomplete."
         )
     taken = [signals[path] for path in paths if path in signals]
     for signal in taken:
@@ -90,7 +98,7 @@ def _take(robot: Robot, feature: str, paths: tuple[str, ...], signals: Mapping[s
         if expected is not None and (signal.width != expected or len(signal.shape) > 1):
             raise BadEpisode(
                 f"{signal.name} has {'x'.join(map(str, signal.shape)) or 1} columns instead of {expected}. "
-                "Download the file again, or move it to its own robot's folder."
+                "Move the file to its own robot's folder, or correct `robot` or `widths` in robomind.toml."
             )
     return taken
 
