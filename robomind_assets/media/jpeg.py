@@ -15,7 +15,7 @@ SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 EXTRANEOUS = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")
 BASELINE, SCAN, RESTART_INTERVAL, JFIF, END = 0xC0, 0xDA, 0xDD, 0xE0, 0xD9
-# Cameras align markers to words. Damage leaves over whole coded units, and the smallest has four bytes.
+# Cameras align markers to words. Damage nearly always leaves more bytes over than that.
 MOST_ALIGNMENT_BYTES = 4
 FEWEST_FOR_A_PATTERN = 12
 

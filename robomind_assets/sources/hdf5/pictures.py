@@ -59,7 +59,8 @@ def _with_pixel_format(camera: Camera, shape: tuple[int, ...], dtype: np.dtype[n
     height, width, *rest = (*shape[1:], shape[0]) if channels_first else shape
     camera = camera.but(height=height, width=width)
     if camera.kind == "colour":
-        return camera.but(encoding="raw", channels_first=channels_first) if (dtype, rest) == (np.uint8, [3]) else camera
+        is_colour = dtype == np.uint8 and rest == [3]
+        return camera.but(encoding="raw", channels_first=channels_first) if is_colour else camera
     if dtype.kind not in "iuf" or rest not in ([], [1]):
         return camera
     return camera.but(encoding="raw", pixel_dtype=None if dtype in USUAL_DEPTH_TYPES else dtype.str)
