@@ -388,9 +388,10 @@ def test_whole_episodes_are_kept_and_the_rest_rejected_by_name(made, copy, messa
 
 def test_an_episode_never_takes_the_next_ones_pictures(copy):
     project, root = copy("h264")
-    edit_table(root / DATA, lambda table: table.take([*range(9), 8, *range(9, 29)]).drop_columns(["frame_index"]))
+    edit_table(root / DATA, lambda table: table.take([*range(9), 8, 8, *range(9, 29)]).drop_columns(["frame_index"]))
+    put(root / DATA, timestamp=np.concatenate([np.arange(count) / 10 for count in (11, 14, 6)]))
     first, *others = read_episodes(project)
-    assert "holds 9 of the episode's 10 frames" in first
+    assert "holds 9 frames at 10 Hz for the episode's 11 rows" in first
     assert [described.frame_count for described, _ in others] == [14, 6]
 
 

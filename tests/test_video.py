@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robomind_assets.layout import Camera
-from robomind_assets.media import mp4, video
+from robomind_assets.media import cutting, mp4, video
 from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture, UndecodablePicture
 from tests.factories import scene
 
@@ -55,14 +55,19 @@ def reading(data):
     return lambda length, offset: data[offset : offset + length]
 
 
-def clip_of(data, path, first=0, count=FRAMES):
+def clip_of(data, path, first=0, count=FRAMES, frames=None):
     """A clip whose file holds nothing but its own frames' packets."""
     index = mp4.index(reading(data), len(data))
-    packets = [data[offset : offset + length] for offset, length in index.spans(first, count)]
+    track, spans = cutting.cut(
+        index, np.arange(first, first + count) if frames is None else np.array(frames), reading(data)
+    )
+    packets = [data[offset : offset + length] for offset, length in spans]
     path.write_bytes(b"".join(packets))
     lengths = np.array(list(map(len, packets)))
     spans = np.column_stack([np.cumsum(lengths) - lengths, lengths, list(map(zlib.crc32, packets))])
-    return Clip("episode", CAMERA, str(path), spans, False, index.cut(first, count, reading(data)).to_bytes())
+    return Clip(
+        "episode", CAMERA.but(height=index.height, width=index.width), str(path), spans, False, track.to_bytes()
+    )
 
 
 @pytest.mark.parametrize("first_pts", [0, 7, -5])

@@ -15,6 +15,7 @@ from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.layout import Array, Camera
 from robomind_assets.media import payloads, pictures, video
+from robomind_assets.media.track import Track
 from robomind_assets.storage import disk
 
 MAX_OPEN_FILES = 128
@@ -39,7 +40,7 @@ class UndecodablePicture(DamagedPicture):
 class Clip:
     """One camera of one episode. `spans` has a row per frame: offset, length (or NO_PICTURE) and CRC-32.
 
-    The spans of video are its frames' packets, and `stored_track` says how they decode.
+    The spans of video hold packets, and `stored_track` says how they decode.
     """
 
     episode_key: str
@@ -50,9 +51,9 @@ class Clip:
     stored_track: bytes = b""
 
     @cached_property
-    def track(self) -> video.Track:
+    def track(self) -> Track:
         try:
-            return video.Track.parse(self.stored_track)
+            return Track.parse(self.stored_track)
         except ValueError as error:
             raise self.damaged(0, f"{error}. {REPAIR}") from error
 
@@ -142,7 +143,11 @@ class ClipReader:
 
             def packet(position: int, clip: Clip = clip) -> bytes:
                 frame = int(clip.track.ordinals[position])
-                return fetched.get((clip, frame)) or self._read(clip, frame)
+                payload = fetched.get((clip, frame)) or self._read(clip, frame)
+                if (selection := clip.track.selection) is None:
+                    return payload
+                fetched[clip, frame] = payload  # It may hold the next packet too.
+                return payload[selection.starts[position] :][: selection.lengths[position]]
 
             source = video.Video((clip.file, int(clip.spans[0, 0]), len(clip)), clip.camera, clip.track, packet)
             for frame, out in sorted(frames, key=lambda each: each[0]):

@@ -10,7 +10,8 @@ from cachetools import LRUCache
 
 from robomind_assets.layout import Array, Camera
 from robomind_assets.media.clips import UndecodablePicture
-from robomind_assets.media.video import Decoders, Track, Video
+from robomind_assets.media.track import UNSPECIFIED, Display, Track
+from robomind_assets.media.video import Decoders, Video
 
 ReadAt: TypeAlias = Callable[[int, int], bytes]  # (length, offset), like `pyarrow.NativeFile.read_at`
 
@@ -26,13 +27,24 @@ CODECS = {
 }
 MPEG4_START = b"\0\0\1\xb0"
 MAX_SAMPLES = 20_000_000
-MAX_BORROWED_BYTES = 64 * 2**20
 CACHED_SAMPLES = 2_000_000
+NORMAL_SPEED = 0x10000
+# Matrices 0 and 3 are the identity and a reserved value, which cameras write when they mean nothing.
+COLOUR_MATRICES = (1, 4, 5, 6, 7, 9)
+REMUX = "Rewrite it with `ffmpeg -i IN.mp4 -c copy OUT.mp4`."
+REENCODE = "Encode it again with `ffmpeg -i IN.mp4 -c:v libx264 -g 2 OUT.mp4`."
+
+
+class UnsupportedMp4(ValueError):
+    """The file may be sound, but it uses something that is not read. The message ends with a remedy."""
 
 
 @dataclass(frozen=True, eq=False)
 class Mp4:
-    """`offsets` and `lengths` are by packet, `seconds` by frame. Frames that an edit list hides have ordinals < 0."""
+    """`offsets` and `lengths` are by packet. `seconds` and `ordinals` are by frame, without those an edit list hides.
+
+    `ordinals` are the frames' numbers in `track`. The size is that of the upright picture.
+    """
 
     file_bytes: int
     height: int
@@ -41,6 +53,7 @@ class Mp4:
     offsets: Array
     lengths: Array
     seconds: Array
+    ordinals: Array
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -54,19 +67,8 @@ class Mp4:
 
     def spans(self, first: int, count: int) -> Array:
         """The offset and length of each frame's packet."""
-        positions = self.track.positions(np.arange(first, first + count))
+        positions = self.track.positions(self.ordinals[first : first + count])
         return np.column_stack([self.offsets[positions], self.lengths[positions]])
-
-    def cut(self, first: int, count: int, read_at: ReadAt) -> Track:
-        """The track of some frames, numbered from zero, which decodes without the rest of the file."""
-        whole = self.track
-        start, stop = whole.needed(first).start, whole.positions(np.arange(first, first + count)).max() + 1
-        ordinals = whole.ordinals[start:stop] - first
-        others = np.flatnonzero((ordinals < 0) | (ordinals >= count)) + start
-        if self.lengths[others].sum() > MAX_BORROWED_BYTES:
-            raise ValueError(f"frame {first} is more than {MAX_BORROWED_BYTES >> 20} MiB past a keyframe")
-        borrowed = {int(each - start): read_at(int(self.lengths[each]), int(self.offsets[each])) for each in others}
-        return Track(whole.codec, whole.parameters, ordinals, whole.is_key[start:stop], borrowed)
 
 
 def index(read_at: ReadAt, length: int) -> Mp4:
@@ -74,10 +76,10 @@ def index(read_at: ReadAt, length: int) -> Mp4:
     try:
         movie = _movie(read_at, length)
         if _child(movie, b"mvex"):
-            raise ValueError("it is a fragmented MP4")
+            raise UnsupportedMp4(f"it is a fragmented MP4. {REMUX}")
         for name, track in _boxes(movie):
             if name == b"trak" and bytes(_child(track, b"mdia", b"hdlr")[8:12]) == b"vide":
-                return _index_track(track, _timescale(_child(movie, b"mvhd")), length)
+                return _index_track(track, _child(movie, b"mvhd"), length)
     except (struct.error, IndexError, ZeroDivisionError) as error:
         raise ValueError("its sample tables are damaged") from error
     raise ValueError("it has no video track")
@@ -130,7 +132,7 @@ def _runs(counts: Array, values: Array, total: int) -> Array:
     return np.repeat(values, counts)
 
 
-def _index_track(track: memoryview, movie_timescale: int, file_bytes: int) -> Mp4:
+def _index_track(track: memoryview, movie_header: memoryview, file_bytes: int) -> Mp4:
     tables = dict(_boxes(_child(track, b"mdia", b"minf", b"stbl")))
     if not (tables.keys() >= {b"stsd", b"stsz", b"stsc", b"stts"} and tables.keys() & {b"stco", b"co64"}):
         raise ValueError("its sample tables are missing")
@@ -141,26 +143,29 @@ def _index_track(track: memoryview, movie_timescale: int, file_bytes: int) -> Mp
     if b"ctts" in tables:
         counts, shifts = _entries(tables[b"ctts"], 2, ">i4")
         times += _runs(counts, shifts, len(lengths))
-    delay, shown_from = _edit(_child(track, b"edts", b"elst"))
     order = np.argsort(times, kind="stable")
-    shown = times[order][times[order] >= shown_from] - shown_from
-    if not len(shown):
-        raise ValueError("it has no frames")
+    timescale = _timescale(_child(track, b"mdia", b"mdhd"))
+    edits = list(_edits(_child(track, b"edts", b"elst"), _timescale(movie_header), timescale))
+    shown, seconds = _shown(times[order], edits, timescale, last_is_instant=durations[-1] == 0)
     ordinals = np.empty(len(order), np.int32)
-    ordinals[order] = np.arange(len(shown) - len(order), len(shown))
+    ordinals[order] = np.arange(len(order)) - shown[0]
     is_key = np.full(len(order), b"stss" not in tables)
     if b"stss" in tables:
         is_key[_entries(tables[b"stss"], 1)[0] - 1] = True
-    codec, parameters, height, width = _describe(tables[b"stsd"])
-    seconds = shown * (1 / _timescale(_child(track, b"mdia", b"mdhd"))) + delay / movie_timescale
-    return Mp4(file_bytes, height, width, Track(codec, parameters, ordinals, is_key), offsets, lengths, seconds)
+    codec, parameters, size, entry = _describe(tables[b"stsd"])
+    display = Display(*_orientation(_child(track, b"tkhd"), movie_header), *_colour(entry))
+    height, width = size[::-1] if display.transposed else size
+    packets = Track(codec, parameters, ordinals, is_key, display=display)
+    return Mp4(file_bytes, height, width, packets, offsets, lengths, seconds, shown - shown[0])
 
 
 def _places(tables: dict[bytes, memoryview]) -> tuple[Array, Array]:
     """Samples lie end to end in chunks, which have an offset each."""
     every_length, count = struct.unpack_from(">II", tables[b"stsz"], 4)
-    if not 0 < count <= MAX_SAMPLES:
-        raise ValueError(f"it has {count:,} frames, and 1 to {MAX_SAMPLES:,} can be read")
+    if not count:
+        raise ValueError("it has no frames")
+    if count > MAX_SAMPLES:
+        raise UnsupportedMp4(f"it has {count:,} frames, past the limit of {MAX_SAMPLES:,}. Split it.")
     lengths = np.full(count, every_length) if every_length else _entries(tables[b"stsz"], 1, start=12)[0]
     (chunks,) = _entries(tables[b"stco"], 1) if b"stco" in tables else _entries(tables[b"co64"], 1, ">u8")
     first_chunks, samples, _ = _entries(tables[b"stsc"], 3)
@@ -169,26 +174,71 @@ def _places(tables: dict[bytes, memoryview]) -> tuple[Array, Array]:
     return before + _runs(per_chunk, chunks - before[np.cumsum(per_chunk) - per_chunk], count), lengths
 
 
-def _edit(edits: memoryview) -> tuple[int, int]:
-    """How long nothing is shown, in the movie's ticks, and the first time that is shown, in the track's."""
-    delay = 0
-    for duration, start, _ in struct.iter_unpack(">Qqi" if edits[0] else ">Iii", edits[8:]) if edits else ():
+def _edits(box: memoryview, movie_timescale: int, timescale: int) -> Iterator[tuple[float, int, float]]:
+    """Each part that is shown: at which second, and from and until which of the track's ticks."""
+    elapsed = 0
+    for duration, start, speed in struct.iter_unpack(">Qqi" if box[0] else ">Iii", box[8:]) if box else ():
         if start >= 0:
-            return delay, start
-        delay += duration
-    return delay, 0
+            if speed != NORMAL_SPEED:
+                raise UnsupportedMp4(f"its edit list changes the speed. {REENCODE}")
+            length = round(duration * timescale / movie_timescale) if duration else np.inf
+            yield elapsed / movie_timescale, start, start + length
+        elapsed += duration
 
 
-def _describe(descriptions: memoryview) -> tuple[str, bytes, int, int]:
+def _shown(
+    times: Array, edits: list[tuple[float, int, float]], timescale: int, last_is_instant: bool
+) -> tuple[Array, Array]:
+    """Which of these sorted times are shown, and at which second."""
+    frames, seconds, earliest = [], [], 0
+    for second, start, end in edits or [(0, 0, np.inf)]:
+        first, stop = times.searchsorted([start, end])
+        # A muxer that is not told how long the last frame lasts ends the edit at its start.
+        stop += last_is_instant and stop == len(times) - 1 and times[-1] <= end + timescale / 1000
+        if first < earliest:
+            raise UnsupportedMp4(f"its edit list repeats or reorders frames. {REENCODE}")
+        frames.append(np.arange(first, stop))
+        seconds.append((times[first:stop] - start) * (1 / timescale) + second)
+        earliest = stop
+    if not sum(map(len, frames)):
+        raise ValueError("it has no frames")
+    return np.concatenate(frames), np.concatenate(seconds)
+
+
+def _orientation(track_header: memoryview, movie_header: memoryview) -> tuple[bool, bool, bool]:
+    """The first three fields of a `Display`, from the matrices that take a pixel's (x, y) to the screen."""
+
+    def matrix(header: memoryview, offset: int) -> Array:
+        return np.array(struct.unpack_from(">9i", header, offset + 12 * bool(header[0])), float).reshape(3, 3)[:2, :2]
+
+    (x_to_x, x_to_y), (y_to_x, y_to_y) = (matrix(track_header, 40) @ matrix(movie_header, 36)).tolist()
+    if (x_to_x or y_to_y) and (x_to_y or y_to_x):
+        raise UnsupportedMp4(f"it is rotated by something other than quarter turns. {REENCODE}")
+    return bool(x_to_y or y_to_x), x_to_y + y_to_y < 0, x_to_x + y_to_x < 0
+
+
+def _colour(entry: memoryview) -> tuple[int, bool]:
+    """The colour matrix and whether the range is full. QuickTime's `nclc` has no range."""
+    for name, box in _boxes(entry):
+        if name == b"colr" and (kind := bytes(box[:4])) in (b"nclx", b"nclc"):
+            (matrix,) = struct.unpack_from(">H", box, 8)
+            return matrix if matrix in COLOUR_MATRICES else UNSPECIFIED, kind == b"nclx" and box[10] >= 0x80
+    return UNSPECIFIED, False
+
+
+def _describe(descriptions: memoryview) -> tuple[str, bytes, tuple[int, int], memoryview]:
+    """The codec, its parameters, the coded size, and the boxes of the sample entry."""
     name, entry = next(_boxes(descriptions[8:]), (b"", descriptions))
     if name not in CODECS:
-        raise ValueError(f"its codec {name.decode('latin-1')!r} is none of AV1, H.264, HEVC, VP9 and MPEG-4")
+        raise UnsupportedMp4(
+            f"its codec {name.decode('latin-1')!r} is none of AV1, H.264, HEVC, VP9 and MPEG-4. {REENCODE}"
+        )
     codec, box = CODECS[name]
     parameters = bytes(_child(entry[78:], box))
     if codec == "mpeg4":
         parameters = parameters[max(parameters.find(MPEG4_START), 0) :]
     width, height = struct.unpack_from(">HH", entry, 24)
-    return codec, parameters, height, width
+    return codec, parameters, (height, width), entry[78:]
 
 
 class Mp4Reader:
@@ -219,6 +269,6 @@ class Mp4Reader:
             for frame, out in sorted(zip(frames, outs, strict=True), key=lambda each: each[0]):
                 if not 0 <= frame < len(mp4):
                     raise ValueError(f"frame {frame} is not among its {len(mp4)}")
-                self._decoders.decode_into(video, frame, out)
+                self._decoders.decode_into(video, int(mp4.ordinals[frame]), out)
         except ValueError as error:
             raise UndecodablePicture.because(origin, error) from error

@@ -2,27 +2,24 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from robomind_assets import storage
 from robomind_assets.errors import BadEpisode, RobomindError
-from robomind_assets.imports import require
-from robomind_assets.layout import ACTION, STATE, Layout, Recipe, Signal
+from robomind_assets.layout import Layout
 from robomind_assets.records import RawFile
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.settings.robot import NEXT_STATE
 from robomind_assets.sources.base import Description, Found, Labels, Listing, dataset_name
+from robomind_assets.sources.lerobot import hub
 from robomind_assets.sources.lerobot.episode import describe, read
+from robomind_assets.sources.lerobot.features import choose_recipe
 from robomind_assets.sources.lerobot.files import Folder
 from robomind_assets.sources.lerobot.info import INFO, RATE, is_ignored, read_info
 from robomind_assets.sources.lerobot.listing import Place, list_episodes
-from robomind_assets.sources.recipes import named_recipe
 
 __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
-
-HUB = re.compile(r"hf://(?:datasets/)?(?P<repo>[^/@]+/(?P<name>[^/@]+))(?:@(?P<revision>.+))?")
 
 
 def find(listing: Listing) -> Iterator[Found]:
@@ -31,14 +28,14 @@ def find(listing: Listing) -> Iterator[Found]:
         return Found(name, partial(raw_files, listing.datasets.get(name) or DatasetSettings()))
 
     if listing.root.startswith("hf://"):
-        if not (hub := HUB.fullmatch(listing.root)):
+        if not (address := hub.ADDRESS.fullmatch(listing.root)):
             raise RobomindError(f"{listing.root} names no dataset. Write hf://OWNER/NAME or hf://OWNER/NAME@REVISION.")
-        yield found(hub["name"], partial(_from_hub, hub))
+        yield found(address["name"], partial(_from_hub, address))
     roots = sorted(file.removesuffix(f"/{INFO}") for file in listing.files if file.endswith(f"/{INFO}"))
     files = sorted(listing.files) if roots else []
-    for root in roots:
+    for root in hub.without_old_snapshots(roots, files):
         within = files[bisect_left(files, f"{root}/") : bisect_left(files, f"{root}0")]  # "0" follows "/"
-        yield found(root.rpartition("/")[2], partial(_from_folder, root, root.rpartition("/")[2], within))
+        yield found(hub.folder_name(root), partial(_from_folder, root, hub.folder_name(root), within))
 
 
 def _from_folder(root: str, name: str, files: Sequence[str], settings: DatasetSettings) -> Iterator[RawFile]:
@@ -47,15 +44,7 @@ def _from_folder(root: str, name: str, files: Sequence[str], settings: DatasetSe
 
 
 def _from_hub(address: re.Match[str], settings: DatasetSettings) -> Iterator[RawFile]:
-    """The Hub's own cache keeps the files, and fetches only those that a new revision changes."""
-    hub = require("huggingface_hub", "hub")
-    access = {key: value for key, value in settings.storage_options.items() if key in ("token", "endpoint")}
-    try:
-        root = hub.snapshot_download(address["repo"], repo_type="dataset", revision=address["revision"], **access)
-    except (OSError, ValueError) as error:
-        raise RobomindError(
-            f"{address[0]} cannot be fetched: {str(error).strip()} Check its name; for a private one, set HF_TOKEN."
-        ) from error
+    root = hub.download(address, settings)
     return _from_folder(root, address["name"], list(storage.list_files(root)), settings)
 
 
@@ -74,7 +63,12 @@ def check(files: Sequence[RawFile], stored: Layout | None, settings: DatasetSett
                     f"Nothing was written. Give it a dataset of its own{remedy}."
                 )
         signals = {name: signal for name, each in info.features.items() if (signal := each.signal(name))}
-        recipe = _recipe(signals, settings)
+        # Only the rows can say how wide a feature without a shape is, so its names are counted once they are read.
+        unnamed = {} if all(info.features[name].shape for name in signals) else {"state_names": (), "action_names": ()}
+        try:
+            recipe = choose_recipe(signals, settings.model_copy(update=unnamed))
+        except BadEpisode as error:
+            raise RobomindError(f"{root}: {error}") from None
         if stored and not stored.contract and recipe.features != stored.recipe.features:
             raise RobomindError(
                 f"{root} does not fit the dataset: its components are {recipe.features}, and those of the stored "
@@ -87,34 +81,13 @@ def interpret(found: Description, settings: DatasetSettings) -> Description:
     cameras = tuple(
         each.but(colour_order=settings.colour_order) if each.kind == "colour" else each for each in layout.cameras
     )
-    recipe = _recipe({signal.name: signal for signal in layout.signals}, settings)
+    recipe = choose_recipe({signal.name: signal for signal in layout.signals}, settings)
     if "fps" in settings.robot_overrides:
         # LeRobot makes its timestamps from the declared rate, so they are as wrong as it is.
         scale = (found.fps or settings.fps) / settings.fps
         layout = layout.but(clock=layout.clock and layout.clock.but(seconds_per_tick=scale))
         found = replace(found, fps=settings.fps)
     return replace(found, layout=layout.but(cameras=cameras, recipe=recipe))
-
-
-def _recipe(signals: Mapping[str, Signal], settings: DatasetSettings) -> Recipe:
-    numbers = {name: signal for name, signal in signals.items() if signal.dtype != "str"}
-
-    def take(setting: str, chosen: tuple[str, ...], usual: str) -> list[Signal]:
-        chosen = chosen or ((usual,) if usual in numbers else ())
-        if missing := [name for name in chosen if name not in numbers]:
-            raise BadEpisode(f"`{setting}` in robomind.toml names {missing[0]}. Choose from: {', '.join(numbers)}.")
-        return [numbers[name] for name in chosen]
-
-    next_state = settings.action == (NEXT_STATE,)
-    state = take("state", settings.state, STATE)
-    if next_state and not state:
-        raise BadEpisode(f'`action = "{NEXT_STATE}"` needs a state. Set `state` to some of: {", ".join(numbers)}.')
-    action = None if next_state else take("action", settings.action, ACTION)
-    return named_recipe(state, action, settings.state_names, settings.action_names, _component_names)
-
-
-def _component_names(signal: Signal) -> Sequence[str]:
-    return signal.names or [f"{signal.name.rpartition('.')[2]}_{i}" for i in range(signal.width)]
 
 
 def labeller(settings: DatasetSettings) -> Callable[[RawFile], Labels]:

@@ -3,15 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robomind_assets import storage
 from robomind_assets.errors import BadEpisode
+from robomind_assets.media import cutting, mp4
 from robomind_assets.sources.base import refuse_unreadable
 
 BUFFER_BYTES = 2**20
+DAMAGED = (
+    "The file is damaged or incomplete. If it is a copy, fetch it again (in a Git clone, run `git lfs pull`). "
+    "If its recording was killed, it cannot be repaired."
+)
+CORRECT = "Correct the file; in a Git clone, run `git lfs pull`."
 
 
 @dataclass(frozen=True)
@@ -37,13 +44,20 @@ class Folder:
         return pq.ParquetFile(self.open(name), buffer_size=BUFFER_BYTES, pre_buffer=False)
 
     @contextmanager
-    def reading(self, name: str) -> Iterator[None]:
+    def reading(self, name: str, remedy: str = DAMAGED) -> Iterator[None]:
         """Blame a file for errors inside. Writes to the warehouse must stay outside: a full disk is no bad episode."""
         try:
             yield
+        except mp4.UnsupportedMp4 as error:
+            raise BadEpisode(f"{self / name} cannot be used: {error}") from error
         except (OSError, ValueError, pa.ArrowException) as error:
             refuse_unreadable(self / name, error)
             cause = str(error).strip().rstrip(".")
-            raise BadEpisode(
-                f"{self / name} cannot be used: {cause}. Download it again; in a Git clone, run `git lfs pull`."
-            ) from error
+            raise BadEpisode(f"{self / name} cannot be used: {cause}. {remedy}") from error
+
+
+@lru_cache(maxsize=16)
+def video_at(folder: Folder, name: str, stamp: str) -> mp4.Mp4:
+    """Read once in each worker, for all of a file's episodes."""
+    with folder.reading(name), folder.open(name) as file:
+        return cutting.without_idle_colour_tags(mp4.index(file.read_at, file.size()), file.read_at)

@@ -1,27 +1,27 @@
-"""Which frames of which MP4 are an episode's. They are counted from its first; timestamps only help to find that."""
+"""Which part of which MP4 is an episode's, by the metadata and, where that fails, by the order of recording."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
-from itertools import accumulate, pairwise
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from robomind_assets.errors import BadEpisode, RobomindError, UnreadableEpisode
-from robomind_assets.layout import Array, Frozen, Payload, PictureStream
+from robomind_assets.errors import BadEpisode, UnreadableEpisode
+from robomind_assets.layout import Frozen
 from robomind_assets.media import mp4
-from robomind_assets.sources.lerobot.files import Folder
-from robomind_assets.sources.lerobot.info import INFO, Info
-
-READ_BYTES = 4 * 2**20
+from robomind_assets.sources.lerobot.alignment import TOLERANCE_SECONDS, is_rate, usual_step
+from robomind_assets.sources.lerobot.files import Folder, video_at
+from robomind_assets.sources.lerobot.info import Info
+from robomind_assets.sources.lerobot.video_files import VideoFiles
 
 
 class Footage(Frozen):
-    """An episode in an MP4: from `seconds`, `until` the next one. With no `seconds`, from frame `before`.
+    """An episode in an MP4: from `seconds`, `until` the next one. With no `seconds`, it is the whole file.
 
-    The metadata has `before` frames ahead of it in the file, of `total`.
+    The metadata has `before` frames ahead of it in the file, of `total`. `exact` says that every episode of the file
+    starts on a frame. `counted` says that the episode was placed by counting, at frame `before`.
     """
 
     file: str
@@ -29,112 +29,136 @@ class Footage(Frozen):
     until: float | None = None
     before: int = 0
     total: int = 0
+    exact: bool = False
+    counted: bool = False
 
-    def first_frame(self, video: mp4.Mp4, count: int) -> int:
-        # Episodes that fill their file exactly leave no doubt, however far their timestamps have drifted.
-        if self.seconds is None or self.total == len(video):
-            first, stop = self.before, len(video)
-        else:
-            first = video.frame_at(self.seconds)
-            stop = len(video) if self.until is None else video.frame_at(self.until)
-        if stop - first < count:
-            raise ValueError(f"it holds {max(stop - first, 0)} of the episode's {count} frames")
-        return first
+    def frames(self, video: mp4.Mp4, rows: int) -> range:
+        # Episodes that fill their file outweigh start times that have drifted, but not times that are exact.
+        if self.counted or (self.total == len(video) and not self.exact):
+            return range(self.before, min(self.before + rows, len(video)))
+        if self.seconds is None:
+            return range(len(video))
+        return range(video.frame_at(self.seconds), len(video) if self.until is None else video.frame_at(self.until))
 
 
 def find_footage(
     folder: Folder,
     info: Info,
-    key: str,
+    files: VideoFiles,
     lengths: Mapping[int, int],
     listed: Mapping[int, Mapping[str, Any]],
     stamps: Mapping[str, str],
 ) -> dict[int, Footage]:
     """One camera's footage of each episode that can be placed."""
-
-    def path(**fields: int) -> str:
-        try:
-            return (info.video_path or "").format(video_key=key, **fields)
-        except (LookupError, ValueError, AttributeError, TypeError) as error:
-            raise RobomindError(f"The video_path in {folder / INFO} is no valid pattern. Correct it.") from error
-
-    if info.file_per_episode:
-        return {n: Footage(file=path(episode_chunk=n // info.chunks_size, episode_index=n)) for n in lengths}
-    starts = defaultdict(list)
-    for episode, row in listed.items():
-        chunk, file, seconds = (
-            row.get(f"videos/{key}/{each}") for each in ("chunk_index", "file_index", "from_timestamp")
-        )
-        if chunk is not None and file is not None and seconds is not None and np.isfinite([chunk, file, seconds]).all():
-            starts[path(chunk_index=int(chunk), file_index=int(file))].append((float(seconds), episode))
-    found = {episode: each for file in starts for episode, each in _in_file(file, sorted(starts[file]), lengths)}
-    if len(found) == len(lengths) and all(_is_plausible(each, lengths[n], info, stamps) for n, each in found.items()):
+    pointers = {episode: _pointer(row, files.key) for episode, row in listed.items()}
+    found = _as_listed(files, info, lengths, pointers)
+    if files.look_elsewhere():
+        found = _as_listed(files, info, lengths, pointers)
+    if info.file_per_episode or all(_is_plausible(found.get(n), lengths[n], info, stamps) for n in lengths):
         return found
-    return _end_to_end(folder, [name for name in sorted(stamps) if key in name.split("/")], lengths, stamps) or found
+    counted = _end_to_end(folder, info, list(files.in_order()), lengths, stamps)
+    return found | counted if _agrees(counted, found, pointers, lengths, info.fps) else found
 
 
-def _in_file(file: str, starts: list[tuple[float, int]], lengths: Mapping[int, int]) -> Iterator[tuple[int, Footage]]:
+Pointer = tuple[int | None, int | None, float | None]
+
+
+def _pointer(row: Mapping[str, Any], key: str) -> Pointer:
+    """The chunk, the file and the start that the metadata gives."""
+    values = (row.get(f"videos/{key}/{name}") for name in ("chunk_index", "file_index", "from_timestamp"))
+    chunk, index, seconds = (each if isinstance(each, int | float) and np.isfinite(each) else None for each in values)
+    return (None, None, seconds) if chunk is None or index is None else (int(chunk), int(index), seconds)
+
+
+def _as_listed(
+    files: VideoFiles, info: Info, lengths: Mapping[int, int], pointers: Mapping[int, Pointer]
+) -> dict[int, Footage]:
+    if info.file_per_episode:
+        return {episode: Footage(file=file) for episode in lengths if (file := files.path(episode))}
+    starts = defaultdict(list)
+    for episode, (chunk, index, seconds) in pointers.items():
+        if chunk is not None and seconds is not None and (file := files.path(episode, chunk, index)):
+            starts[file].append((float(seconds), episode))
+    return {
+        episode: each for file in starts for episode, each in _in_file(file, sorted(starts[file]), lengths, info.fps)
+    }
+
+
+def _in_file(
+    file: str, starts: list[tuple[float, int]], lengths: Mapping[int, int], fps: float
+) -> Iterator[tuple[int, Footage]]:
     counts = [0, *accumulate(lengths[episode] for _, episode in starts)]
+    sharing = Counter(seconds for seconds, episode in starts if lengths[episode])
+    frames = np.array([seconds for seconds, _ in starts]) * fps
+    on_frames = np.abs(frames - frames.round()).max() < TOLERANCE_SECONDS * fps
+    exact = bool(on_frames and frames[0] < 0.5 and frames[-1] < counts[-1] and max(sharing.values(), default=1) == 1)
     for number, (seconds, episode) in enumerate(starts):
-        until = starts[number + 1][0] if number + 1 < len(starts) else None
-        yield episode, Footage(file=file, seconds=seconds, until=until, before=counts[number], total=counts[-1])
+        # Episodes that claim the same start get no frames by it, not even the last of them.
+        until = seconds if sharing[seconds] > 1 else starts[number + 1][0] if number + 1 < len(starts) else None
+        yield (
+            episode,
+            Footage(file=file, seconds=seconds, until=until, before=counts[number], total=counts[-1], exact=exact),
+        )
 
 
-def _is_plausible(footage: Footage, length: int, info: Info, files: Collection[str]) -> bool:
-    overlaps = footage.until is not None and (footage.until - (footage.seconds or 0)) * info.fps < length - 0.5
-    return footage.file in files and not overlaps
+def _is_plausible(footage: Footage | None, length: int, info: Info, files: Mapping[str, str]) -> bool:
+    if footage is None or footage.file not in files:
+        return False
+    return footage.until is None or (footage.until - (footage.seconds or 0)) * info.fps >= length - 0.5
 
 
 def _end_to_end(
-    folder: Folder, files: list[str], lengths: Mapping[int, int], stamps: Mapping[str, str]
+    folder: Folder, info: Info, files: list[str], lengths: Mapping[int, int], stamps: Mapping[str, str]
 ) -> dict[int, Footage]:
-    """LeRobot appends episodes to its videos in order. That is trusted only if each file ends with an episode."""
-    try:
-        file_starts = [0, *accumulate(len(index_at(folder, name, stamps[name])) for name in files)]
-    except UnreadableEpisode:
-        raise
-    except BadEpisode:
+    """LeRobot appends episodes to its videos in order.
+
+    Counting places them only from the first episode and the first file on, with none missing in between, and only if
+    the videos have the rows' rate, hold the number of frames that they should, and each end with an episode.
+    """
+    videos = []
+    for name in files:
+        try:
+            videos.append(video_at(folder, name, stamps[name]))
+        except UnreadableEpisode:
+            raise
+        except BadEpisode:
+            break  # A killed recording leaves its last file without an index.
+    if not all(is_rate(usual_step(video.seconds, info.fps), info.fps) for video in videos):
         return {}
     episodes = sorted(episode for episode, length in lengths.items() if length)
+    if (len(episodes), sum(lengths.values())) != (info.total_episodes, info.total_frames):
+        episodes = [episode for number, episode in enumerate(episodes) if episode == number]
     starts = [0, *accumulate(lengths[episode] for episode in episodes)]
-    if starts[-1] != file_starts[-1] or not set(file_starts) <= set(starts):
+    file_starts = [0, *accumulate(map(len, videos))]
+    adds_up = file_starts[-1] in (starts[-1], max(starts[-1], info.total_frames))
+    was_killed = len(videos) == len(files) - 1 and file_starts[-1] <= info.total_frames
+    ends = [start for start in file_starts if start <= starts[-1]]
+    if not (adds_up or was_killed) or not set(ends) <= set(starts):
         return {}
-    numbers = [bisect_right(file_starts, start) - 1 for start in starts[:-1]]
+    stop = starts[-1] if adds_up else ends[-1]
+    numbers = [bisect_right(file_starts, start) - 1 for start in starts if start < stop]
     return {
-        episode: Footage(file=files[number], before=start - file_starts[number])
+        episode: Footage(file=files[number], before=start - file_starts[number], counted=True)
         for episode, start, number in zip(episodes, starts, numbers, strict=False)
     }
 
 
-@lru_cache(maxsize=16)
-def index_at(folder: Folder, name: str, stamp: str) -> mp4.Mp4:
-    """Read once in each worker, for all of a file's episodes."""
-    with folder.reading(name), folder.open(name) as file:
-        return mp4.index(file.read_at, file.size())
+def _agrees(
+    counted: Mapping[int, Footage],
+    found: Mapping[int, Footage],
+    pointers: Mapping[int, Pointer],
+    lengths: Mapping[int, int],
+    fps: float,
+) -> bool:
+    """Whether the listed starts bear the counting out, from the start of each file or of the dataset.
 
-
-def locate(folder: Folder, footage: Footage, stamp: str, count: int) -> tuple[mp4.Mp4, int]:
-    """The video, and the episode's first frame in it."""
-    video = index_at(folder, footage.file, stamp)
-    with folder.reading(footage.file):
-        first = footage.first_frame(video, count)
-        if video.spans(first, count).sum(axis=1).max() > video.file_bytes:
-            raise ValueError("it is cut short")
-    return video, first
-
-
-def read_packets(folder: Folder, footage: Footage, stamp: str, count: int) -> PictureStream:
-    video, first = locate(folder, footage, stamp, count)
-    with folder.reading(footage.file), folder.open(footage.file) as file:
-        track = video.cut(first, count, file.read_at).to_bytes()
-    return PictureStream(folder / footage.file, _packets(folder, footage.file, video.spans(first, count)), track)
-
-
-def _packets(folder: Folder, name: str, spans: Array) -> Iterator[Payload]:
-    cuts = np.flatnonzero(np.diff(np.cumsum(spans[:, 1]) // READ_BYTES)) + 1
-    with folder.reading(name), folder.open(name) as file:
-        for start, stop in pairwise([0, *cuts, len(spans)]):
-            low, high = int(spans[start:stop, 0].min()), int(spans[start:stop].sum(axis=1).max())
-            data = memoryview(file.read_at(high - low, low))
-            for offset, length in spans[start:stop].tolist():
-                yield Payload(data[offset - low : offset - low + length], offset)
+    If they are all zero they say nothing, and the listed files must agree instead.
+    """
+    starts = {episode: pointers[episode][2] for episode in counted.keys() & pointers.keys()}
+    if not any(starts.values()) and all(found[n].file == counted[n].file for n in counted.keys() & found.keys()):
+        return True
+    overall = dict(zip(counted, accumulate((lengths[episode] for episode in counted), initial=0), strict=False))
+    return all(
+        seconds is None or min(abs(seconds * fps - counted[n].before), abs(seconds * fps - overall[n])) < 0.5
+        for n, seconds in starts.items()
+    )

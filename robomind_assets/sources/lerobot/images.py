@@ -11,10 +11,13 @@ from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import Camera, Payload
 from robomind_assets.media import payloads
 from robomind_assets.sources.lerobot.files import Folder
+from robomind_assets.sources.lerobot.info import INFO
 from robomind_assets.sources.lerobot.rows import PICTURE_BATCH, read_rows
 
 ENCODINGS = ("png", "jpeg", "tiff")
 PNG_GREY_16 = b"\x10\x00"
+MILLIMETRES_PER = {"mm": 1, "millimeter": 1, "millimetre": 1, "cm": 10, "centimeter": 10, "centimetre": 10}
+MILLIMETRES_PER |= {"m": 1000, "meter": 1000, "metre": 1000}
 
 
 @lru_cache(maxsize=64)
@@ -34,7 +37,11 @@ def describe_images(folder: Folder, name: str, stamp: str, key: str, is_depth: b
     if encoding not in ENCODINGS:
         raise _no_picture(key, f"the start of {folder / name}")
     camera = Camera(key=key, source=key, kind="colour", height=height, width=width, encoding=encoding)
-    return camera.but(kind="depth", millimetres_per_unit=1000 if unit == "m" else 1) if is_depth else camera
+    if not is_depth:
+        return camera
+    if (scale := MILLIMETRES_PER.get((unit or "mm").lower().removesuffix("s"))) is None:
+        raise BadEpisode(f"{folder / INFO} gives {key} the unknown depth_unit {unit!r}. Write 'm', 'cm' or 'mm'.")
+    return camera.but(kind="depth", millimetres_per_unit=scale)
 
 
 def read_images(folder: Folder, name: str, stamp: str, camera: Camera, rows: range) -> Iterator[Payload | None]:
@@ -64,5 +71,6 @@ def _pictures(folder: Folder, column: pa.Array) -> Iterator[payloads.Bytes | Non
 
 def _no_picture(key: str, where: str) -> BadEpisode:
     return BadEpisode(
-        f"{key} holds no PNG, JPEG or TIFF picture at {where}. Download it again, or `ignore` the feature."
+        f"{key} holds no PNG, JPEG or TIFF picture at {where}. Convert its pictures to one of those, correct its "
+        f"dtype in {INFO} (to 'video' for MP4s, to a number's for arrays), or `ignore` the feature."
     )

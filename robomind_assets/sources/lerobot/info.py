@@ -1,6 +1,8 @@
 """`meta/info.json`: what a dataset declares of its features, in all the ways that public datasets spell it."""
 
 import math
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -8,10 +10,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from robomind_assets.errors import BadEpisode, first_problem
+from robomind_assets.errors import BadEpisode, RobomindError, first_problem
 from robomind_assets.layout import Signal, digest
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.sources.lerobot.files import Folder
+from robomind_assets.sources.lerobot.files import CORRECT, Folder
 
 INFO = "meta/info.json"
 TIMESTAMP = "timestamp"
@@ -25,6 +27,8 @@ NUMBERS = {
 }
 TEXTS = {"string", "language"}
 RATE = "the rate"
+LIKE_A_CAMERA = re.compile(r"image|img|video|rgb|depth|cam", re.IGNORECASE)
+SMALLEST_PICTURE_SIDE = 16
 
 
 class Feature(BaseModel):
@@ -35,8 +39,16 @@ class Feature(BaseModel):
     video_info: dict[str, Any] | None = None
 
     @property
+    def stored_as(self) -> str | None:
+        """ "image", "video", or None for a feature that is no camera."""
+        spelt = self.dtype.strip().lower().removesuffix("s")
+        if spelt == "depth":
+            return "video" if self.details.keys() & {"codec", "pix_fmt"} else "image"
+        return spelt if spelt in ("image", "video") else None
+
+    @property
     def is_picture(self) -> bool:
-        return self.dtype in ("image", "video")
+        return self.stored_as is not None
 
     @property
     def details(self) -> dict[str, Any]:
@@ -45,7 +57,15 @@ class Feature(BaseModel):
 
     @property
     def is_depth(self) -> bool:
-        return bool(self.details.get("is_depth_map"))
+        return bool(self.details.get("is_depth_map")) or "depth" in self.dtype.lower()
+
+    def is_unknown_camera(self, name: str) -> bool:
+        """Whether it looks like a camera, with a dtype that does not say how to read it."""
+        if self.is_picture or self.dtype in NUMBERS | TEXTS:
+            return False
+        sides = [side for side in self.shape or () if side and side >= SMALLEST_PICTURE_SIDE]
+        is_named_so = self.dtype != "audio" and bool(LIKE_A_CAMERA.search(self.dtype) or "image" in name)
+        return is_named_so or len(sides) == 2 or "pix_fmt" in self.details
 
     def signal(self, name: str) -> Signal | None:
         """None for what is neither text nor numbers of one shape."""
@@ -60,7 +80,7 @@ class Feature(BaseModel):
 
     def in_words(self) -> str | None:
         """What another source's feature of this name must also be. Pictures may be images or video."""
-        if self.is_picture:
+        if self.dtype in ("image", "video"):
             sides = list(self.shape or ())
             sides = sides[1:] if len(sides) == 3 and sides[0] in (1, 3) and sides[2] not in (1, 3) else sides[:2]
             return f"{'depth' if self.is_depth else 'pictures'} of {'x'.join(map(str, sides))}"
@@ -90,6 +110,7 @@ class Info(BaseModel):
     total_frames: int = 0
     chunks_size: Annotated[int, Field(gt=0)] = 1000
     splits: dict[str, Any] | None = None
+    data_path: str | None = None
     video_path: str | None = None
     storage_format: str | None = None
 
@@ -104,7 +125,7 @@ class Info(BaseModel):
 
     @property
     def videos(self) -> list[str]:
-        return [key for key, feature in self.features.items() if feature.dtype == "video"]
+        return [key for key, feature in self.features.items() if feature.stored_as == "video"]
 
     @property
     def contract(self) -> dict[str, str]:
@@ -127,16 +148,28 @@ def is_ignored(name: str, settings: DatasetSettings) -> bool:
 
 def read_info(folder: Folder, settings: DatasetSettings) -> Info:
     """Without the features that the settings ignore."""
-    with folder.reading(INFO):
-        text = folder.read(INFO)
+    with folder.reading(INFO, CORRECT):
+        text = folder.read(INFO).removeprefix(BOM_UTF8)
     try:
         info = Info.model_validate_json(text)
     except ValidationError as error:
+        is_v1 = re.search(rb'"codebase_version":\s*"v1', text)
+        remedy = "Convert it to v2 or v3 with LeRobot's scripts." if is_v1 else CORRECT
         raise BadEpisode(
-            f"{folder / INFO} describes no LeRobot v2 or v3 dataset: {first_problem(error)}. "
-            "Correct the file, or download it again."
+            f"{folder / INFO} describes no LeRobot v2 or v3 dataset: {first_problem(error)}. {remedy}"
         ) from None
     info.features = {name: each for name, each in info.features.items() if not is_ignored(name, settings)}
+    for name, feature in info.features.items():
+        if feature.is_unknown_camera(name):
+            raise BadEpisode(
+                f"{folder / INFO} gives {name} the unknown dtype {feature.dtype!r}. Change it to 'video' for MP4s or "
+                f"to 'image' for pictures in the data files, or set `ignore = [{name!r}]` in robomind.toml."
+            )
+    if info.storage_format not in (None, "lerobot"):
+        raise RobomindError(
+            f"{folder.root} is stored as {info.storage_format!r}, not as Parquet and MP4 files. "
+            "Import the dataset that it was made from, or move it out of the data folder."
+        )
     return info
 
 

@@ -4,17 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.fs as pafs
 
 from robomind_assets import storage
 from robomind_assets.errors import BadEpisode, RobomindError, UnreadableEpisode
 from robomind_assets.layout import Frozen, digest
 from robomind_assets.records import RawFile
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.sources.lerobot import metadata, values
+from robomind_assets.sources.lerobot import metadata, values, video_files
 from robomind_assets.sources.lerobot.files import Folder
 from robomind_assets.sources.lerobot.footage import Footage, find_footage
 from robomind_assets.sources.lerobot.info import INFO, read_info
@@ -42,7 +43,8 @@ class Place(Frozen):
     @property
     def fingerprint(self) -> str:
         """Adding episodes rewrites `meta/`, so only what it says of this episode counts."""
-        return digest(self.model_dump(exclude={"tasks_stamp", "split"}))
+        derived = {"__all__": {"exact", "counted"}}
+        return digest(self.model_dump(exclude={"tasks_stamp": True, "split": True, "videos": derived}))
 
 
 class Rows(NamedTuple):
@@ -68,29 +70,36 @@ def list_episodes(folder: Folder, name: str, files: Sequence[str], settings: Dat
 class _Listing:
     def __init__(self, folder: Folder, files: Sequence[str], settings: DatasetSettings) -> None:
         self.folder, self.info = folder, read_info(folder, settings)
-        if self.info.storage_format not in (None, "lerobot"):
-            raise RobomindError(
-                f"{folder.root} is stored as {self.info.storage_format!r}, not as Parquet and MP4 files. "
-                "Import the dataset that it was made from, or move it out of the data folder."
-            )
-        self.tasks_file = next((each for each in metadata.TASK_FILES if each in files), None)
-        self.tasks = metadata.read_tasks(folder, self.tasks_file)
-        self.task_indexes = {text: index for index, text in self.tasks.items()}
-        self.listed = metadata.read_episodes(folder, sorted(files))
-        self.data_files = sorted(each for each in files if each.startswith("data/") and each.endswith(".parquet"))
-        used = [*self.data_files, *(each for each in files if each.endswith(".mp4") or each == self.tasks_file)]
-        found = dict(zip(used, storage.infos([folder / each for each in used], folder.options), strict=True))
+        data_folders = ("data/", f"{(self.info.data_path or 'data').partition('/')[0]}/")
+        used = [
+            name
+            for name in sorted(files)
+            if name.endswith(".mp4")
+            or name in (*metadata.TASK_FILES, "meta/episodes.jsonl")
+            or (name.startswith((*data_folders, "meta/episodes/")) and name.endswith(".parquet"))
+        ]
+        infos = zip(used, storage.infos([folder / name for name in used], folder.options), strict=True)
+        # A dangling symbolic link is listed, but it is a file that is gone.
+        found = {name: file for name, file in infos if file.type != pafs.FileType.NotFound}
         self.stamps = {name: storage.fingerprint(file) for name, file in found.items()}
         self.sizes = {name: file.size or 0 for name, file in found.items()}
+        self.data_files = [name for name in found if name.startswith(data_folders) and name.endswith(".parquet")]
+        self.has_dangling_data = any(name.startswith(data_folders) for name in used if name not in found)
+        self.tasks_file = next((name for name in metadata.TASK_FILES if name in files), None)
+        self.tasks = metadata.read_tasks(folder, self.tasks_file)
+        self.task_indexes = {text: index for index, text in self.tasks.items()}
+        self.listed = metadata.read_episodes(folder, found)
         self.sharers: dict[str, int] = defaultdict(int)
         self.broken: dict[str, str] = {}
+        self.video_folders = video_files.folders(found)
+        self.cameras_found: set[str] = set()
 
     def places(self) -> list[tuple[int | str, Place]]:
         runs = defaultdict(list)
         with ThreadPoolExecutor(16 if storage.is_remote(self.folder.root) else 1) as threads:
             for run in (run for found in threads.map(self._scan, self.data_files) for run in found):
                 runs[run.episode].append(run)
-        if not (runs or self.listed or self.broken) and self.info.total_frames:
+        if not (runs or self.listed or self.broken or self.has_dangling_data) and self.info.total_frames:
             raise RobomindError(
                 f"{self.folder / INFO} declares {self.info.total_frames:,} frames, but there is no Parquet file "
                 "under data/. Download the rest of the dataset."
@@ -101,10 +110,12 @@ class _Listing:
             for episode, rows in chosen.items()
             if rows
         }
-        footage = {
-            key: find_footage(self.folder, self.info, key, lengths, self.listed, self.stamps)
-            for key in self.info.videos
-        }
+        footage = {}
+        for key in self.info.videos:
+            files = video_files.VideoFiles(self.info, key, self.stamps)
+            footage[key] = find_footage(self.folder, self.info, files, lengths, self.listed, self.stamps)
+            if files.any_found:
+                self.cameras_found.add(key)
         places: list[tuple[int | str, Place]] = []
         version = self.info.version
         for episode, rows in chosen.items():
@@ -131,7 +142,7 @@ class _Listing:
                 table = file.read([each for each in ("episode_index", "task_index") if each in file.schema_arrow.names])
                 columns = {each: values.integers(table[each], each, self.folder / name) for each in table.column_names}
                 if not named and "episode_index" not in columns:
-                    raise ValueError("it has no episode_index column")
+                    raise BadEpisode(f"{self.folder / name} has no episode_index column. Add it, or remove the file.")
         except UnreadableEpisode:
             raise
         except BadEpisode as error:
@@ -157,8 +168,7 @@ class _Listing:
     def _place(self, rows: Rows, videos: dict[str, Footage | None], version: str) -> Place:
         for key, each in videos.items():
             if each is None or each.file not in self.stamps:
-                what = f"{self.folder.root}/{each.file}" if each else f"Its video of {key}"
-                return Place(fault=f"{what} is missing. Download it, or set `ignore = [{key!r}]` in robomind.toml.")
+                return Place(fault=self._no_video(key, each))
         files = [rows.file, *(each.file for each in videos.values() if each)]
         for file in files:
             self.sharers[file] += 1
@@ -177,12 +187,31 @@ class _Listing:
             split=self.info.split(rows.episode),
         )
 
+    def _no_video(self, key: str, footage: Footage | None) -> str:
+        ignore = f"or set `ignore = [{key!r}]` in robomind.toml."
+        if key not in self.cameras_found and self.video_folders:
+            return (
+                f"No video of {key} is where video_path in {self.folder / INFO} says ({self.info.video_path}). MP4s "
+                f"lie in {', '.join(self.video_folders[:8])}. Correct the pattern or the folder's name, download the "
+                f"camera's files if they are not among those, {ignore}"
+            )
+        if footage:
+            return f"{self.folder.root}/{footage.file} is missing. Download or restore it, {ignore}"
+        if self.info.file_per_episode or not self.video_folders:
+            return f"Its video of {key} is missing. Download or restore it, {ignore}"
+        return (
+            f"The metadata does not say where its video of {key} is, and counting frames does not show it beyond "
+            f"doubt. Restore meta/episodes and any data or video files that are missing, {ignore}"
+        )
+
     def _lost(self, found: Iterable[int]) -> Iterator[tuple[int | str, Place]]:
         """The episodes that the metadata knows of and the files lack; failing that, the files that cannot be read."""
         known = {*found, *self.listed}
-        after = max(known, default=-1) + 1
-        lost = [*sorted(self.listed.keys() - set(found)), *range(after, after + self.info.total_episodes - len(known))]
-        cause = self.broken[min(self.broken)] if self.broken else "Download the rest of the dataset."
+        unknown = (episode for episode in range(self.info.total_episodes) if episode not in known)
+        lost = sorted(
+            [*self.listed.keys() - set(found), *islice(unknown, max(self.info.total_episodes - len(known), 0))]
+        )
+        cause = self.broken[min(self.broken)] if self.broken else "If this is a copy, fetch the rest of the dataset."
         for episode in lost:
             yield episode, Place(fault=f"The metadata lists it, but no data file that can be read holds it. {cause}")
         if not lost:

@@ -1,13 +1,14 @@
 """What `meta/` says of tasks and episodes. The episodes' part is a hint: it may be wrong, partial or absent."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from robomind_assets.errors import BadEpisode, UnreadableEpisode
-from robomind_assets.sources.lerobot.files import Folder
+from robomind_assets.sources.lerobot.files import CORRECT, DAMAGED, Folder
 
 TASK_FILES = ("meta/tasks.parquet", "meta/tasks.jsonl")
 ROUTING = ("episode_index", "length", "tasks", "chunk_index", "file_index", "from_timestamp")
@@ -18,7 +19,7 @@ def read_tasks(folder: Folder, name: str | None) -> dict[int, str]:
     if name is None:
         return {}
     try:
-        with folder.reading(name):
+        with folder.reading(name, CORRECT if name.endswith(".jsonl") else DAMAGED):
             rows = _json_lines(folder, name) if name.endswith(".jsonl") else folder.parquet(name).read().to_pylist()
             return {int(row["task_index"]): str(row.get("task") or row.get("__index_level_0__") or "") for row in rows}
     except (KeyError, TypeError) as error:
@@ -56,4 +57,4 @@ def _episode_rows(folder: Folder, name: str) -> Iterator[dict[str, Any]]:
 
 
 def _json_lines(folder: Folder, name: str) -> Iterator[dict[str, Any]]:
-    return (json.loads(line) for line in folder.read(name).splitlines() if line.strip())
+    return (json.loads(line) for line in folder.read(name).removeprefix(BOM_UTF8).splitlines() if line.strip())

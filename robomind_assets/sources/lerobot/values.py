@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import Array, Signal
+from robomind_assets.sources.lerobot.info import Feature
 
 REMEDY = "Correct the data or meta/info.json."
 
@@ -42,6 +43,18 @@ def to_array(column: pa.ChunkedArray, signal: Signal, where: str, first_row: int
         if cast is not source and len(lost := np.flatnonzero(_lost(source, cast))):
             raise refuse(int(lost[0]) // width, source[lost[0]], f"which {signal.dtype} cannot hold")
     return np.asarray(cast.reshape(-1, *signal.shape))
+
+
+def with_shape_of_rows(feature: Feature, signal: Signal, column: pa.ChunkedArray) -> Signal:
+    """A feature that declares no shape has that of its first row."""
+    if feature.shape or signal.dtype == "str":
+        return signal
+    shape, value = [], column[0].as_py()
+    while isinstance(value, list) and value:
+        shape.append(len(value))
+        value = value[0]
+    shaped = feature.model_copy(update={"shape": tuple(shape)}).signal(signal.name)
+    return shaped if shaped and shaped.width > 1 else signal
 
 
 def integers(column: pa.ChunkedArray, name: str, where: str, first_row: int = 0) -> Array:
