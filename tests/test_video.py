@@ -15,6 +15,7 @@ from robomind_assets.layout import Camera
 from robomind_assets.media import cutting, mp4, video
 from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture, UndecodablePicture
 from tests.factories import scene
+from tests.lerobot_inputs import with_colour, with_edits, with_matrix
 
 FRAMES, SIZE = 40, (64, 96)
 CAMERA = Camera(key="top", source="top", kind="colour", height=SIZE[0], width=SIZE[1], encoding="video")
@@ -163,3 +164,73 @@ def test_a_damaged_index_is_a_value_error_or_still_an_index():
         except ValueError:
             refused += 1
     assert refused > 50
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+@given(frames=st.lists(st.integers(0, FRAMES - 1), min_size=1, max_size=30).map(sorted), choices=st.data())
+def test_rows_may_skip_and_repeat_frames(kind, tmp_path, frames, choices):
+    data, reader = encoded(kind), ClipReader()
+    clip, expected = clip_of(data, tmp_path / "packets", frames=frames), played(data)[1][frames]
+    assert (reader.decode(clip, range(len(frames))) == expected).all()
+    for row in choices.draw(st.lists(st.integers(0, len(frames) - 1), max_size=6)):
+        assert (reader.decode(clip, [row]) == expected[row]).all()
+
+
+def test_frames_that_no_row_needs_are_not_kept(tmp_path):
+    data = encoded("av1")
+    index, clip = mp4.index(reading(data), len(data)), clip_of(data, tmp_path / "packets", frames=[0, 4, 4, 9])
+    assert clip.spans[:, 1].tolist() == [index.lengths[0], index.lengths[4], 0, index.lengths[8:10].sum()]
+    assert video.frames_needed(clip.track, [2, 3]) == [1, 3]
+
+
+def torchcodec_frames(data):
+    decoders = pytest.importorskip("torchcodec.decoders", exc_type=Exception)
+    return decoders.VideoDecoder(data, dimension_order="NHWC")[:].numpy()
+
+
+@pytest.mark.parametrize(
+    ("matrix", "turn"),
+    [
+        ((0, 1, -1, 0), lambda frames: np.rot90(frames, -1, (1, 2))),
+        ((-1, 0, 0, -1), lambda frames: np.rot90(frames, 2, (1, 2))),
+        ((0, -1, 1, 0), lambda frames: np.rot90(frames, 1, (1, 2))),
+        ((-1, 0, 0, 1), lambda frames: frames[:, :, ::-1]),
+    ],
+)
+def test_pictures_are_turned_upright(matrix, turn, tmp_path):
+    data = with_matrix(encoded("av1"), *matrix)
+    ours = ClipReader().decode(clip_of(data, tmp_path / "packets"), range(FRAMES))
+    assert np.array_equal(ours, turn(played(encoded("av1"))[1]))
+    # TorchCodec takes a mirror for a half turn.
+    if matrix != (-1, 0, 0, 1):
+        assert np.abs(ours.astype(int) - torchcodec_frames(data)).max() <= 1
+
+
+@pytest.mark.parametrize("tags", [(1, False), (6, True), (1, True)], ids=str)
+@pytest.mark.parametrize(("kind", "entry"), [("av1", b"av01"), ("h264 with B-frames", b"avc1"), ("mpeg4", b"mp4v")])
+def test_a_colr_box_is_heeded_as_torchcodec_does(kind, entry, tags, tmp_path):
+    data = with_colour(encoded(kind), entry, *tags)
+    ours = ClipReader().decode(clip_of(data, tmp_path / "packets"), [3])[0]
+    assert np.abs(ours.astype(int) - torchcodec_frames(data)[3]).max() <= 1
+
+
+def test_a_colr_box_is_kept_only_if_it_changes_the_pictures():
+    for stream_matrix, kept in ((1, 2), (2, 1)):
+        data = with_colour(encoded("h264 with B-frames", colorspace=stream_matrix), b"avc1", 1, False)
+        index = cutting.without_idle_colour_tags(mp4.index(reading(data), len(data)), reading(data))
+        assert index.track.display.colour_matrix == kept
+
+
+@pytest.mark.parametrize("edits", [[(0, 30)], [(6, 12)], [(3, 6), (21, 9)]], ids=str)
+def test_an_edit_list_hides_frames(edits, tmp_path):
+    data = with_edits(encoded("vp9"), *edits)
+    index, shown = mp4.index(reading(data), len(data)), [first + n for first, count in edits for n in range(count)]
+    np.testing.assert_allclose(index.seconds, played(data)[0], atol=1e-3)
+    ours = ClipReader().decode(clip_of(data, tmp_path / "packets", count=len(index)), range(len(index)))
+    assert np.array_equal(ours, played(encoded("vp9"))[1][shown])
+
+
+def test_an_edit_list_that_reorders_or_hurries_is_refused():
+    for data in (with_edits(encoded("vp9"), (9, 6), (0, 6)), with_edits(encoded("vp9"), (0, 9), speed=2)):
+        with pytest.raises(mp4.UnsupportedMp4, match="edit list"):
+            mp4.index(reading(data), len(data))

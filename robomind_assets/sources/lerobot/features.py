@@ -11,7 +11,7 @@ from robomind_assets.sources.lerobot.info import BOOKKEEPING, is_ignored
 from robomind_assets.sources.recipes import named_recipe
 
 # LeRobot's own name comes first. The last state is that of openpi's DROID datasets.
-USUAL = {
+USUAL: dict[str, list[tuple[str, ...]]] = {
     "state": [
         (STATE,),
         ("state",),
