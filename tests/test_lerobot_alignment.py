@@ -13,6 +13,7 @@ from robomind_assets import sources
 from robomind_assets.errors import RobomindError
 from robomind_assets.media.video_encoding import Encoding
 from robomind_assets.records import EpisodeRow
+from robomind_assets.sources.inspection import inspect
 from robomind_assets.sources.lerobot import packets
 from robomind_assets.stages.lerobot_export import export_lerobot
 from tests import faults, inputs
@@ -117,6 +118,12 @@ def test_every_reader_sees_the_same_pictures(tmp_path, link):
             theirs = LeRobotDataset("test/data", root, return_uint8=True)
             assert [read_code(theirs[row][CAM]) for row in range(len(theirs))] == wanted
     assert [read_code(sample[CAM]) for sample in data.windows()] == wanted
+
+
+def test_inspect_decodes_a_frame_of_thinned_rows(tmp_path):
+    project = project_of(tmp_path, thinned_and_repeated)
+    (found,) = inspect(str(project.data), project.settings(), tmp_path)
+    assert (found.sample.layout.alignment, found.sample.colours_problem) == (packets.BY_TIMESTAMP, None)
 
 
 def test_linked_to_an_object_store(tmp_path, s3):

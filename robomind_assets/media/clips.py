@@ -141,15 +141,14 @@ class ClipReader:
         fetched = dict(zip(ahead, self.fetch(ahead), strict=True))
         for clip, frames in wanted.items():
 
-            def packet(position: int, clip: Clip = clip) -> bytes:
+            def payload(position: int, clip: Clip = clip) -> bytes:
                 frame = int(clip.track.ordinals[position])
-                payload = fetched.get((clip, frame)) or self._read(clip, frame)
-                if (selection := clip.track.selection) is None:
-                    return payload
-                fetched[clip, frame] = payload  # It may hold the next packet too.
-                return payload[selection.starts[position] :][: selection.lengths[position]]
+                data = fetched.get((clip, frame)) or self._read(clip, frame)
+                if clip.track.selection:
+                    fetched[clip, frame] = data  # It may hold the next packet too.
+                return data
 
-            source = video.Video((clip.file, int(clip.spans[0, 0]), len(clip)), clip.camera, clip.track, packet)
+            source = video.Video((clip.file, int(clip.spans[0, 0]), len(clip)), clip.camera, clip.track, payload)
             for frame, out in sorted(frames, key=lambda each: each[0]):
                 try:
                     self._decoders.decode_into(source, frame, out)

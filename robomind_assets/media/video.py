@@ -4,14 +4,15 @@ import threading
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from cachetools import LRUCache
 
 from robomind_assets.layout import Array, Camera, Quantisation
 from robomind_assets.media import pictures
-from robomind_assets.media.track import UNSPECIFIED, Track
+from robomind_assets.media.track import UNSPECIFIED
+from robomind_assets.media.track import Track as Track
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -29,7 +30,7 @@ class _Cursor:
         from av.video.reformatter import VideoReformatter
 
         self._av, self._converter = av, VideoReformatter()
-        self._codec: Any = av.CodecContext.create("libdav1d" if track.codec == "av1" else track.codec, "r")
+        self._codec = cast(Any, av.CodecContext.create("libdav1d" if track.codec == "av1" else track.codec, "r"))
         self._codec.extradata = track.parameters or None
         # The container's colour tags count unless the codec's own stream has some, as in FFmpeg's demuxer.
         if track.display.colour_matrix != UNSPECIFIED:
@@ -77,7 +78,7 @@ class _Cursor:
         while not (self._ready or self._drained):
             packet = None
             if self._next < stop:
-                packet = self._av.Packet(video.track.borrowed.get(self._next) or video.packet(self._next))
+                packet = self._av.Packet(video.packet(self._next))
                 packet.pts = int(video.track.frames[self._next])
                 self._next += 1
             self._drained = packet is None
@@ -97,12 +98,18 @@ class _Cursor:
 
 @dataclass(frozen=True)
 class Video:
-    """`identity` tells one video from another, and `packet` reads one by its position."""
+    """`identity` tells one video from another, and `payload` reads the payload that holds the packet at a position."""
 
     identity: Hashable
     camera: Camera
     track: Track
-    packet: Callable[[int], bytes]
+    payload: Callable[[int], bytes]
+
+    def packet(self, position: int) -> bytes:
+        if (selection := self.track.selection) is None:
+            return self.track.borrowed.get(position) or self.payload(position)
+        start = selection.starts[position]
+        return self.payload(position)[start : start + selection.lengths[position]]
 
 
 class Decoders:
