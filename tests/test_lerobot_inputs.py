@@ -165,7 +165,8 @@ def with_features(*names):
         (["observation.state", "actions"], "", ["observation.state"], ["actions"]),
         (["state", "observation.state", "actions", "action"], "", ["observation.state"], ["action"]),
         (["gripper_position", "joint_position", "actions"], "", ["joint_position", "gripper_position"], ["actions"]),
-        (["observation.state"], "action = []", ["observation.state"], []),
+        (["observation.state", "reward"], "action = []", ["observation.state"], []),
+        (["observation.state"], "", ["observation.state"], []),
         (["qpos", "action"], "state = []", [], ["action"]),
     ],
 )
@@ -189,6 +190,13 @@ def test_other_names_stop_the_build_before_it_writes(tmp_path, names, settings, 
     with pytest.raises(RobomindError, match=message):
         build(project)
     assert not project.files("*.parquet")
+
+
+def test_an_action_of_an_unknown_dtype_does_not_vanish(tmp_path):
+    project = project_of(tmp_path, with_features("observation.state", "action"))
+    edit_info(project.data / "cubes", lambda info: info["features"]["action"].update(dtype="float"))
+    with pytest.raises(RobomindError, match="gives action the dtype 'float'"):
+        build(project)
 
 
 def move(root, old, new):

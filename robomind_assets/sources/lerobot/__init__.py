@@ -14,7 +14,7 @@ from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.base import Description, Found, Labels, Listing, dataset_name
 from robomind_assets.sources.lerobot import hub
 from robomind_assets.sources.lerobot.episode import describe, read
-from robomind_assets.sources.lerobot.features import choose_recipe
+from robomind_assets.sources.lerobot.features import choose_recipe, refuse_unreadable_features
 from robomind_assets.sources.lerobot.files import Folder
 from robomind_assets.sources.lerobot.info import INFO, RATE, is_ignored, read_info
 from robomind_assets.sources.lerobot.listing import Place, list_episodes
@@ -66,6 +66,7 @@ def check(files: Sequence[RawFile], stored: Layout | None, settings: DatasetSett
         # Only the rows can say how wide a feature without a shape is, so its names are counted once they are read.
         unnamed = {} if all(info.features[name].shape for name in signals) else {"state_names": (), "action_names": ()}
         try:
+            refuse_unreadable_features(info.features, settings)
             recipe = choose_recipe(signals, settings.model_copy(update=unnamed))
         except BadEpisode as error:
             raise RobomindError(f"{root}: {error}") from None

@@ -7,7 +7,7 @@ from robomind_assets.errors import BadEpisode
 from robomind_assets.layout import ACTION, STATE, Recipe, Signal
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
-from robomind_assets.sources.lerobot.info import BOOKKEEPING, is_ignored
+from robomind_assets.sources.lerobot.info import BOOKKEEPING, INFO, Feature, is_ignored
 from robomind_assets.sources.recipes import named_recipe
 
 # LeRobot's own name comes first. The last state is that of openpi's DROID datasets.
@@ -24,10 +24,21 @@ USUAL: dict[str, list[tuple[str, ...]]] = {
 LIKE_A_STATE = re.compile("state|joint|pos|proprio|eef|gripper", re.IGNORECASE)
 
 
+def refuse_unreadable_features(features: Mapping[str, Feature], settings: DatasetSettings) -> None:
+    """A state or an action of an unknown dtype would be left out like any other such feature."""
+    for setting, usual in USUAL.items():
+        name = next((names[0] for names in usual if names[0] in features), None)
+        if name and setting not in settings.model_fields_set and not features[name].signal(name):
+            raise BadEpisode(
+                f"{INFO} gives {name} the dtype {features[name].dtype!r} and the shape {features[name].shape}. "
+                "Give it a number's dtype, such as 'float32', and a fixed shape."
+            )
+
+
 def choose_recipe(signals: Mapping[str, Signal], settings: DatasetSettings) -> Recipe:
     numbers = {name: signal for name, signal in signals.items() if signal.dtype != "str"}
     offered = [name for name in numbers if name not in BOOKKEEPING]
-    choices = ", ".join(offered) or "(it has no numeric feature; check the dtypes in meta/info.json)"
+    choices = ", ".join(offered) or "(it has no numeric feature)"
 
     def take(setting: str) -> list[Signal] | None:
         """None if the settings do not say and no usual name is there."""
@@ -44,8 +55,9 @@ def choose_recipe(signals: Mapping[str, Signal], settings: DatasetSettings) -> R
     state, action = take("state"), [] if next_state else take("action")
     if next_state and not state:
         raise BadEpisode(f'`action = "{NEXT_STATE}"` needs a state. Set `state` to some of: {choices}.')
-    unused = [name for name in offered if "action" not in name and numbers[name] not in (action or ())]
-    unsure = {"state": state is None and any(map(LIKE_A_STATE.search, unused)), "action": action is None}
+    unused = [name for name in offered if numbers[name] not in (*(state or ()), *(action or ()))]
+    like_a_state = any(LIKE_A_STATE.search(name) and "action" not in name for name in unused)
+    unsure = {"state": state is None and like_a_state, "action": action is None and bool(unused)}
     if lacking := [setting for setting, is_unsure in unsure.items() if is_unsure]:
         names = " and ".join(f"`{setting}`" for setting in lacking)
         also = f' `action = "{NEXT_STATE}"` takes the next frame\'s state.' if action is None else ""
@@ -53,10 +65,10 @@ def choose_recipe(signals: Mapping[str, Signal], settings: DatasetSettings) -> R
             f"No feature has a usual name for the {' or the '.join(lacking)}. In robomind.toml, set {names} to one or "
             f"more of: {choices}; or to [] for none.{also}"
         )
-    if not (state or action):
+    if offered and not (state or action):
         raise BadEpisode(f"A dataset needs a state or an action. Set `state` or `action` to some of: {choices}.")
     return named_recipe(
-        state or [], None if next_state else action, settings.state_names, settings.action_names, _component_names
+        state or [], None if next_state else action or [], settings.state_names, settings.action_names, _component_names
     )
 
 
