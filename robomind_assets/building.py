@@ -12,7 +12,9 @@ from robomind_assets import settings as configuration
 from robomind_assets import sources
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import places
+from robomind_assets.records import EpisodeRow
 from robomind_assets.settings import Settings
+from robomind_assets.stages import stored_settings
 from robomind_assets.stages.head_start import head_start
 from robomind_assets.stages.progress import Progress
 from robomind_assets.stages.run import open_run
@@ -20,7 +22,11 @@ from robomind_assets.stages.run import open_run
 
 @dataclass(frozen=True)
 class Built:
-    """What a build did to one dataset. There is no release while the dataset has no frames."""
+    """What a build did to one dataset. There is no release while the dataset has no frames.
+
+    `rejected` gives the cause for every source that cannot be used. Those of them in `kept` have a good stored copy,
+    which stays in the release. `duplicates` maps each second copy of a recording to its episode's key.
+    """
 
     dataset: str
     release: str | None = None
@@ -35,16 +41,25 @@ class Built:
     excluded: int = 0
     rejected: dict[str, str] = field(default_factory=dict)
     unmatched_rules: list[str] = field(default_factory=list)
+    moved: int = 0
+    kept: list[str] = field(default_factory=list)
+    duplicates: dict[str, str] = field(default_factory=dict)
+    settings_file: str | None = None
+    settings_recalled: bool = False
+    settings_changed: list[str] = field(default_factory=list)
 
 
 def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
-    """A dataset that is named may be one whose sources are all gone."""
-    if named and set(named) <= set(places.dataset_names(settings.warehouse)):
+    """A dataset that is named may be one whose sources are all gone. With no folder given, all are built again."""
+    built = places.dataset_names(settings.warehouse)
+    if named and set(named) <= set(built):
         return list(dict.fromkeys(named))
+    if built and not (named or settings.data or any(each.path for each in settings.datasets.values())):
+        return built
     for name in named:
         if "/" in name or (not settings.data and name not in settings.datasets and Path(name).is_dir()):
             raise RobomindError(f"{name} is a folder, not a dataset's name. Write --data {shlex.quote(name)}")
-    return sources.dataset_names(settings, named)
+    return sources.dataset_names(stored_settings.for_discovery(settings), named)
 
 
 def build_dataset(
@@ -58,9 +73,10 @@ def build_dataset(
         with loading():
             from robomind_assets.defs.in_process import materialize_release
         results = materialize_release(run, started)
+        kept = {row.episode_key: row.source_fault for row in run.db.rows(EpisodeRow) if row.source_fault}
     if "release" not in results:
         return Built(dataset)
-    published, ingested = results["release"], results["frames"]
+    listed, ingested, published = results["raw_files"], results["frames"], results["release"]
     selection = published.selection
     return Built(
         dataset=dataset,
@@ -70,12 +86,18 @@ def build_dataset(
         frames=published.release.frame_count,
         stored=ingested.stored,
         removed=ingested.removed,
-        missing=results["raw_files"].missing,
+        missing=listed.missing,
         link=ingested.link,
         with_findings=sum(bool(each.findings) for each in selection.episodes),
         excluded=sum(each.excluded is not None for each in selection.episodes),
-        rejected={each.episode_key: each.reason for each in selection.rejected},
+        rejected={each.episode_key: each.reason for each in selection.rejected} | kept,
         unmatched_rules=selection.unmatched_rules,
+        moved=listed.moved,
+        kept=list(kept),
+        duplicates=listed.duplicates,
+        settings_file=run.in_force.row.file,
+        settings_recalled=run.in_force.recalled,
+        settings_changed=listed.settings_changed,
     )
 
 

@@ -105,6 +105,12 @@ class Camera(Frozen):
         """Depth that is no picture is kept as bytes, but cannot be trained on."""
         return self.encoding != "unknown"
 
+    @property
+    def opposite_order(self) -> ColourOrder:
+        """The order that would swap red and blue. "standard" is "rgb" for raw pixels and "bgr" for the rest."""
+        standard = "rgb" if self.encoding in ("raw", "packed") else "bgr"
+        return "bgr" if (standard if self.colour_order == "standard" else self.colour_order) == "rgb" else "rgb"
+
     def rendition(self, size: tuple[int, int]) -> "Camera":
         """This camera's stored copy at another size: standard JPEGs in true colour."""
         return _rendition(self.key, self.source, size)

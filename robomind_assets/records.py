@@ -55,16 +55,38 @@ class Record:
 
 @dataclass(frozen=True)
 class RawFile(Record):
-    """One row is the source of one episode."""
+    """One row is the source of one episode, with what it said of itself when it was last opened."""
 
     table = "raw_files"
-    episode_key: Annotated[str, "Identifies the episode wherever the data root is"]
+    episode_key: Annotated[str, "The name that the episode first had. It stays when the source moves"]
     format: Annotated[str, "hdf5 or lerobot"]
     path: Annotated[str, "Where the source was last seen"]
     size_bytes: int
     fingerprint: Annotated[str, "Changes when the source does"]
     detail: Annotated[str, "What else the format needs to find the episode, as JSON"] = ""
     present: Annotated[bool, "Whether the last build found the source"] = True
+    name: Annotated[str, "What the source is called now, in the form of a key"] = ""
+    reader_version: Annotated[str, "Of the settings under which it was opened"] = ""
+    rejection: Annotated[str | None, "Why it cannot be read"] = None
+    frame_count: int = 0
+    source_layout: Annotated[str, "Its streams and cameras before settings are applied, as JSON"] = ""
+    source_instruction: str | None = None
+    source_fps: float | None = None
+    signals_digest: Annotated[str, "Finds the recording again when its file moves"] = ""
+    content_digest: Annotated[str, "Of signals and pictures, if the file had to be told from another"] = ""
+    duplicate_of: Annotated[str | None, "The episode that this file is a second copy of. It is not stored"] = None
+
+
+@dataclass(frozen=True)
+class SettingsRow(Record):
+    """The one row holds the settings that the dataset was last built with."""
+
+    table = "settings"
+    settings: Annotated[str, "Its table in robomind.toml, as JSON, without storage_options"]
+    file: Annotated[str | None, "The file that it came from"]
+    link: Annotated[bool, "Whether new episodes are linked or copied"]
+    folders: Annotated[list[str], "The data folders that its sources were found in"]
+    inferred: Annotated[bool, "Whether it was worked out from tables that were built before settings were stored"]
 
 
 @dataclass(frozen=True)
@@ -87,10 +109,14 @@ class EpisodeRow(Record):
     pruned: Annotated[bool, "The row remains only to reserve its index"] = False
     layout: Annotated[str, "Streams, cameras with their colour order, and the action recipe, as JSON"] = ""
     fingerprint: Annotated[str, "Of the source when it was described"] = ""
-    reader_version: Annotated[str, "Of the settings under which it was described"] = ""
+    reader_version: Annotated[str, "Of the settings under which version 0.1 described it"] = ""
     source_layout: Annotated[str, "The layout before settings were applied"] = ""
     source_instruction: str | None = None
     source_fps: float | None = None
+    signals_digest: Annotated[str, "Finds the recording again when its file moves"] = ""
+    split_by_hash: Annotated[bool | None, "Whether validation_fraction decides its split"] = None
+    source_fault: Annotated[str | None, "Why its present source is refused, while the stored copy stays in use"] = None
+    stored_description: Annotated[str, "That of the stored copy, as JSON, while a replacement is not yet stored"] = ""
 
     @property
     def accepted(self) -> bool:
@@ -119,10 +145,54 @@ class LedgerRow(Record):
     recipe_rejection: Annotated[str | None, "Why that recipe cannot be applied"] = None
     renditions: Annotated[list[str], "The version of each rendition made"] = field(default_factory=list)
     damaged: Annotated[bool, "`robomind verify` asks for the episode to be stored again"] = False
+    refusal: Annotated[str | None, "Why a changed source could not replace these frames"] = None
+    refused: Annotated[str, "Of that source and its settings; empty if it is to be tried again"] = ""
+    unrendered: Annotated[list[str], "Renditions for which its pictures could not be read"] = field(
+        default_factory=list
+    )
 
     @property
     def stored(self) -> bool:
         return self.rejection is None
+
+
+class Span(TypedDict):
+    """Frames that may become a finding. `component` counts through the state and then the action."""
+
+    kind: str
+    stream: str
+    component: int
+    start_frame: int
+    end_frame: int
+    value: float
+
+
+class FarSpan(Span):
+    """Frames at which a joint is far from its action. A lag of `delay` frames would explain them."""
+
+    delay: int
+
+
+@dataclass(frozen=True)
+class Measurement(Record):
+    """One row is what the quality checks measured in one episode, before it is compared with the others."""
+
+    table = "quality_measurements"
+    episode_key: str
+    signals_version: Annotated[str, "Of the frames, recipe, method and thresholds behind the signal columns"] = ""
+    travel: Annotated[list[float], "Largest less smallest value of each component"] = field(default_factory=list)
+    reach: Annotated[list[float], "Largest absolute value of each component"] = field(default_factory=list)
+    strokes: Annotated[list[int], "The gripper components that visibly open or close"] = field(default_factory=list)
+    astray: Annotated[list[int], "The state's joints that follow no action"] = field(default_factory=list)
+    signal_travel: Annotated[list[float], "The largest travel in each arm signal"] = field(default_factory=list)
+    signal_reach: Annotated[list[float], "The largest reach in each arm signal"] = field(default_factory=list)
+    signal_spans: list[Span] = field(default_factory=list)
+    motion_digest: Annotated[str, "Of the state and action; empty if they never change"] = ""
+    pictures_version: Annotated[str, "The same for the picture columns; empty until they can be read"] = ""
+    picture_spans: list[Span] = field(default_factory=list)
+    pictures_digest: Annotated[str, "Of the colour pictures' checksums"] = ""
+    lags: Annotated[list[int], "Frames by which each component follows its action, or -1"] = field(default_factory=list)
+    far_spans: list[FarSpan] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -255,8 +325,10 @@ class BenchmarkRow(Record):
 
 RECORDS: tuple[type[Record], ...] = (
     RawFile,
+    SettingsRow,
     EpisodeRow,
     LedgerRow,
+    Measurement,
     QualityRow,
     StatisticsRow,
     ReleasedEpisode,

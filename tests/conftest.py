@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.factories import SHARED, Project
-from tests.s3_server import s3  # noqa: F401 (a fixture)
+from tests.s3_proxy import Proxy
+from tests.s3_server import s3, server  # noqa: F401 (a fixture)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -56,6 +58,13 @@ def pytest_configure(config):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):  # noqa: F811 (the fixture above)
+    with closing(Proxy(server().port)) as started:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", started.endpoint)
+        yield started
 
 
 @pytest.fixture(scope="session")

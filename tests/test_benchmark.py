@@ -121,6 +121,16 @@ def test_both_back_ends_match_the_files_and_keep_to_the_trims(built, seed, horiz
             assert np.array_equal(batch[FRONT][sample], pixels.transpose(2, 0, 1))
 
 
+def test_both_back_ends_hold_a_next_state_action_at_a_trim(project):
+    project.add("a", cameras=["camera_front"], depth=False)
+    project.configure('action = "next_state"\ncuration.trim."*" = [0, 4]')
+    project.build()
+    experiment = prepared(project, Benchmark(horizon=4, batch_size=1, batches=1))
+    first, second = (open_split(experiment, backend, "train").batch([0])["action"][0] for backend in BACKENDS)
+    assert first.tolist() == second.tolist()
+    assert first[3].tolist() == first[2].tolist() != first[1].tolist()
+
+
 def test_the_sequence_is_shuffled_across_episodes_by_its_seed(built, experiment):
     windows = experiment.windows["train"]
     assert len(set(windows)) == len(windows) == 16

@@ -60,7 +60,7 @@ def test_a_release_equals_its_files_and_a_rerun_writes_nothing(project, link):
     before = project.files()
     results = project.build()
     assert project.files() == before
-    assert (results["describe_episodes"].opened, results["publish_release"].new) == (0, False)
+    assert (results["list_raw_files"].opened, results["publish_release"].new) == (0, False)
 
 
 @both_modes
@@ -69,7 +69,7 @@ def test_only_new_episodes_are_processed_and_indexes_hold(project, link):
     project.build(link=link)
     new = project.add("a")
     results = project.build()
-    assert results["describe_episodes"].opened == results["store_frames"].stored == 1
+    assert results["list_raw_files"].opened == results["store_frames"].stored == 1
     assert results["derive_canonical_actions"].updated == 1
     assert results["store_frames"].link == link
     assert_holds(project, [*old, new])
@@ -153,7 +153,7 @@ def test_a_new_recipe_rewrites_no_picture_and_needs_no_source(project):
     gone.unlink()
     project.configure('action = "next_state"')
     results = project.build()
-    assert (results["describe_episodes"].opened, results["store_frames"].stored) == (0, 0)
+    assert (results["list_raw_files"].opened, results["store_frames"].stored) == (0, 0)
     assert project.files("*.blob") == blobs
     shifted = [np.concatenate([each[1:], each[-1:]]) for each in states]
     assert np.array_equal(read_frames(project)["action"].to_pylist(), np.concatenate(shifted))

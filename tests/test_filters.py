@@ -40,7 +40,6 @@ def counts(where):
         ({"frame_count": np.int64(20), "instruction": np.array(["go"])}, [20]),
         ({"instruction": None}, [10, 30]),
     ],
-    ids=str,
 )
 def test_sound_filters(where, expected):
     assert counts(where) == expected

@@ -17,7 +17,7 @@ from robomind_assets.media import pictures
 from robomind_assets.media.clips import ClipReader
 from robomind_assets.sources.hdf5 import clock
 from robomind_assets.sources.inspection import inspect
-from robomind_assets.stages.episodes import split_by_hash
+from robomind_assets.stages.splits import by_hash
 from robomind_assets.stages.preview import preview
 from tests import oracle
 from tests.factories import Project, is_red, scene
@@ -255,7 +255,7 @@ def test_a_validation_fraction_never_moves_an_episode(project):
     assert after[:7] == before
     assert set(before[:6]) == {"train", "val"}
     assert before[6] == "train"
-    assert [split_by_hash(str(key), 0.1) for key in range(5000)].count("val") == pytest.approx(500, abs=60)
+    assert [by_hash(str(key), 0.1) for key in range(5000)].count("val") == pytest.approx(500, abs=60)
 
 
 @pytest.mark.parametrize("rate", [7, 30, 101])

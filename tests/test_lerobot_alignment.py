@@ -245,6 +245,5 @@ def test_only_what_0_1_0_misaligned_is_stored_again(tmp_path):
     assert codes_shown(rm.open(project.warehouse), 1) == codes(1, 12)
     before = [row.fingerprint for row in project.db.rows(EpisodeRow)]
     assert [raw.fingerprint for raw in sources.raw_files(project.settings(), "cubes")] == before
-    project.configure('ignore = "nothing"')  # A changed setting has every episode described again.
     assert build(project)["store_frames"].stored == 1
     assert aligned_episodes(project) == dict.fromkeys(range(4), 12)

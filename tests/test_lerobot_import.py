@@ -165,7 +165,7 @@ def test_appending_stores_only_what_is_new(copy):
     build(project)
     lerobot_data.append(root, (4,))
     again = build(project)
-    assert (again["describe_episodes"].opened, again["store_frames"].stored) == (1, 1)
+    assert (again["list_raw_files"].opened, again["store_frames"].stored) == (1, 1)
     assert (shown(project.open()) == np.concatenate(list(map(played, sorted(root.rglob("*.mp4")))))).all()
 
 

@@ -92,7 +92,6 @@ def test_the_rows_task_outweighs_the_episode_lists(tmp_path):
     assert data.episodes()["instruction"].to_pylist() == data.source.tasks[1].tolist() == ["a", "b", "a"]
 
 
-@pytest.mark.xfail(strict=True, reason="The `task` label is taken from the episode list, not from the description.")
 def test_the_rows_task_is_the_episodes_task(tmp_path):
     assert built(tmp_path, inputs.task_lists_disagree_v21).open().episodes()["task"].to_pylist() == ["a", "b", "a"]
 

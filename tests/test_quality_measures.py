@@ -10,9 +10,9 @@ from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import Clip, ClipReader
 from robomind_assets.quality.clock import clock_spans
 from robomind_assets.quality.episode_findings import span_findings
-from robomind_assets.quality.measurements import MeasuredEpisode, Measurement
+from robomind_assets.quality.measurements import MeasuredEpisode
 from robomind_assets.quality.pictures import measure_pictures
-from robomind_assets.records import EpisodeRow
+from robomind_assets.records import EpisodeRow, Measurement
 from robomind_assets.settings.quality import Quality
 from tests.factories import FRONT, scene
 

@@ -8,7 +8,6 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -29,21 +28,13 @@ from robomind_assets.sources.lerobot.files import Folder
 from robomind_assets.stages.lerobot_export import export_lerobot
 from robomind_assets.stages.raw_files import list_raw_files
 from robomind_assets.stages.run import open_run
+from robomind_assets.storage import outages, transfers
 from robomind_assets.storage import s3 as client
-from robomind_assets.storage import transfers
 from tests import oracle
 from tests.equality import assert_same_dataset, frames
 from tests.factories import AGILEX, CAMERAS, FRONT, STAGES, Project, robomind
 from tests.lerobot_data import bottle_v21
-from tests.s3_proxy import Proxy
 from tests.s3_server import ACCESS_KEY, SECRET_KEY, free_ports, server, upload
-
-
-@pytest.fixture
-def proxy(s3, monkeypatch):
-    with closing(Proxy(server().port)) as started:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", started.endpoint)
-        yield started
 
 
 def assert_reads_as(warehouse, paths):
@@ -183,7 +174,7 @@ def test_any_read_of_a_source_gives_its_bytes(s3, monkeypatch, whole):
 
 @pytest.mark.parametrize("format", ["hdf5", "lerobot"])
 def test_an_outage_is_blamed_on_no_episode(s3, proxy, monkeypatch, format):
-    monkeypatch.setattr(client, "ATTEMPTS", 1)
+    monkeypatch.setattr(outages, "ATTEMPTS", 1)
     storage.write_bytes(f"{s3}/file", b"sound")
     proxy.close()
     with (
@@ -195,7 +186,7 @@ def test_an_outage_is_blamed_on_no_episode(s3, proxy, monkeypatch, format):
 
 
 def test_an_outage_is_no_damage(project, s3, proxy, monkeypatch):
-    monkeypatch.setattr(client, "ATTEMPTS", 1)
+    monkeypatch.setattr(outages, "ATTEMPTS", 1)
     project.add("a")
     project.build()
     release = rm.open(upload(project.warehouse, s3)).source

@@ -33,7 +33,10 @@ class Document(Frozen):
 
 
 class SourceEpisode(Frozen):
-    """An episode's HDF5 file. `layout` counts into `Sources.layouts`; `kept` is the span left by curation."""
+    """An episode's HDF5 file. `layout` counts into `Sources.layouts`; `kept` is the span left by curation.
+
+    `held` are the frames before a trim or a gap, whose `next_state` action is their own state.
+    """
 
     key: str
     path: str
@@ -42,6 +45,7 @@ class SourceEpisode(Frozen):
     layout: int
     frame_count: int
     kept: tuple[int, int]
+    held: tuple[int, ...] = ()
 
 
 class Sources(Frozen):

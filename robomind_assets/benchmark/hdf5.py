@@ -5,7 +5,7 @@ reused batch memory, which workers lend to the main process without a copy.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -20,7 +20,7 @@ from robomind_assets.layout import ACTION, STATE, Array, Camera, Layout
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import MAX_OPEN_FILES
 from robomind_assets.sources.hdf5.describe import aligned
-from robomind_assets.sources.hdf5.file import open_file, reading
+from robomind_assets.sources.hdf5.file import File, open_file, reading
 from robomind_assets.training.loader import Samples
 from robomind_assets.training.normalizer import Normalizer
 from robomind_assets.training.shared_memory import Loans, recycled
@@ -31,8 +31,8 @@ METADATA_CACHE_BYTES = 2**18
 class _Pictures:
     """One camera's dataset. Its dataspaces and type are made once; `dataset[i]` would make them at every read."""
 
-    def __init__(self, dataset: h5py.Dataset, camera: Camera, frame_count: int) -> None:
-        self.camera, self._frame_count, self._length = camera, frame_count, len(dataset)
+    def __init__(self, dataset: h5py.Dataset, camera: Camera, frame_count: int, resampled: bool) -> None:
+        self.camera, self._frame_count, self._length = camera, frame_count, len(dataset) if resampled else frame_count
         self._id, self._shape, self._dtype = dataset.id, (1, *dataset.shape[1:]), dataset.dtype
         self._file_space, self._row_space = dataset.id.get_space(), h5py.h5s.create_simple(self._shape)
         self._type = h5py.h5t.py_create(dataset.dtype)
@@ -56,15 +56,18 @@ class _Pictures:
 
 
 class _Handle:
-    def __init__(self, episode: SourceEpisode, cameras: Sequence[Camera]) -> None:
+    def __init__(self, episode: SourceEpisode, cameras: Sequence[Camera], resampled: bool) -> None:
         self.closing = ExitStack()
-        self.h5 = self.closing.enter_context(open_file(episode.path, None)).h5
+        self.file = self.closing.enter_context(open_file(episode.path, None))
         # Variable-length pictures pass through the metadata cache, where shuffled reads never find them again.
-        cache = self.h5.id.get_mdc_config()
+        cache = self.file.h5.id.get_mdc_config()
         cache.set_initial_size = True
         cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
-        self.h5.id.set_mdc_config(cache)
-        self.cameras = {each.key: _Pictures(self.h5[each.source], each, episode.frame_count) for each in cameras}
+        self.file.h5.id.set_mdc_config(cache)
+        self.cameras = {
+            each.key: _Pictures(self.file.dataset(each.source), each, episode.frame_count, resampled)
+            for each in cameras
+        }
 
 
 class _Handles(LRUCache[int, _Handle]):
@@ -117,22 +120,29 @@ class Hdf5Windows(Samples):
             self._owner = os.getpid()
         if index not in self._handles:
             episode = self._sources.episodes[index]
-            self._handles[index] = _Handle(episode, self._sources.layouts[episode.layout].colour_cameras)
+            layout = self._sources.layouts[episode.layout]
+            self._handles[index] = _Handle(episode, layout.colour_cameras, resampled=layout.alignment is not None)
         return self._handles[index]
 
     def _cached(self, index: int) -> dict[str, Array]:
         if index not in self._features:
             episode = self._sources.episodes[index]
-            features = canonical(self._handle(index).h5, episode, self._sources.layouts[episode.layout])
+            features = canonical(self._handle(index).file, episode, self._sources.layouts[episode.layout])
             if self._normalizer:
                 features = {key: self._normalizer.normalize(key, values) for key, values in features.items()}
             self._features[index] = features
         return self._features[index]
 
 
-def canonical(h5: Mapping[str, h5py.Dataset], episode: SourceEpisode, layout: Layout) -> dict[str, Array]:
+def canonical(file: File, episode: SourceEpisode, layout: Layout) -> dict[str, Array]:
     """The float32 state and action of every frame of a file."""
-    return layout.recipe.apply({name: aligned(h5[name][()], episode.frame_count) for name in layout.recipe.signals})
+    rows = slice(None if layout.alignment else episode.frame_count)
+    made = layout.recipe.apply(
+        {name: aligned(file.dataset(name)[rows], episode.frame_count) for name in layout.recipe.signals}
+    )
+    for frame in episode.held:
+        made[ACTION][frame] = made[STATE][frame]
+    return made
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.sources.hdf5.file import open_file
 from robomind_assets.stages.progress import Progress
 from robomind_assets.training import dataset
+from robomind_assets.training.segments import Segments
 from robomind_assets.training.windows import Windows
 
 
@@ -65,6 +66,7 @@ def sources_of(release: Release) -> Sources:
             layout=layout,
             frame_count=row.frame_count,
             kept=(row.start_frame, row.stop_frame),
+            held=tuple(Segments.of([row]).held.tolist()),
         )
     cameras = {each["key"]: (each["height"], each["width"]) for each in release.record.cameras}
     if not cameras:
@@ -112,7 +114,7 @@ def _check_statistics(data: dataset.Dataset, sources: Sources, progress: Progres
     with progress.task("Checking the statistics", len(train)) as advance:
         for episode in train:
             with hdf5.naming(episode), open_file(episode.path, None) as file:
-                features = hdf5.canonical(file.h5, episode, sources.layouts[episode.layout])
+                features = hdf5.canonical(file, episode, sources.layouts[episode.layout])
             for key, values in features.items():
                 distances = values[slice(*episode.kept)] - claimed[key]["mean"]
                 sums[key] += distances.sum(axis=0), np.square(distances).sum(axis=0)

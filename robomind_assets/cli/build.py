@@ -48,7 +48,12 @@ def build(
             "--link/--copy", help="Point at the sources' pictures, or copy them. Default: as last time, at first copy."
         ),
     ] = None,
-    prune: Annotated[bool, typer.Option("--prune", help="Remove episodes whose source is gone.")] = False,
+    prune: Annotated[
+        bool,
+        typer.Option(
+            "--prune", help="Remove episodes whose source is gone: all, or those that match a pattern given after it."
+        ),
+    ] = False,
     engine: Annotated[EngineName | None, typer.Option(help="Default: local.")] = None,
     ray_address: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Default: a Ray of our own, on this machine.")
@@ -58,9 +63,16 @@ def build(
     json: Json = False,
 ) -> None:
     """Publish a release of each dataset, doing only what is new."""
-    options = {"link": link, "prune": prune or None, "engine": engine and engine.value, "ray_address": ray_address}
+    # No dataset's name holds * or /, and nearly every key does.
+    patterns = [each for each in datasets or () if prune and ("*" in each or "/" in each)]
+    options = {
+        "link": link,
+        "prune": patterns or prune or None,
+        "engine": engine and engine.value,
+        "ray_address": ray_address,
+    }
     settings = load_settings(config, data=data, warehouse=warehouse, workers=workers, **options)
-    build_and_report(settings, datasets or (), json)
+    build_and_report(settings, [each for each in datasets or () if each not in patterns], json)
 
 
 def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) -> None:
@@ -82,7 +94,9 @@ def _summary(warehouse: str, built: "Built") -> str:
         return f"{built.dataset}: no frames yet, nothing to do"
     outcome = f"published {built.release}" if built.new else f"nothing new, {built.release} is current"
     lines = [f"{built.dataset}: {outcome} ({count(built.episodes, 'episode')}, {count(built.frames, 'frame')})"]
-    newly_rejected = list(built.rejected) if built.new else []
+    lines += _settings_lines(built)
+    rejected = sorted(built.rejected.keys() - built.kept)
+    newly_rejected = rejected if built.new else []
     if built.new and (since := differences.since_previous(Release(warehouse, built.dataset, built.release))):
         previous, difference = since
         newly_rejected = difference.rejected
@@ -91,16 +105,33 @@ def _summary(warehouse: str, built: "Built") -> str:
     facts = {
         "linked" if built.link else "copied": built.stored,
         "removed": built.removed,
-        "with a source that is gone (--prune removes them)": built.missing,
+        "followed to a new place": built.moved,
+        "kept with no source": built.missing,
         f"with findings: robomind report {which}": built.with_findings,
         "excluded by curation rules": built.excluded,
-        f"rejected: robomind status {which} --rejected": len(built.rejected),
+        f"rejected: robomind status {which} --rejected": len(rejected),
     }
     lines += [f"  {count(number, 'episode')} {fact}" for fact, number in facts.items() if number]
     for key in newly_rejected[:MOST_REJECTIONS_SHOWN]:
         lines += [f"    {key}", f"      {built.rejected[key]}"]
+    if built.kept:
+        lines.append(f"  {count(len(built.kept), 'episode')} kept as stored, since the source is now refused")
+    for key in built.kept[:MOST_REJECTIONS_SHOWN]:
+        lines += [f"    {key}", f"      {built.rejected[key]}"]
+    if built.duplicates:
+        name, key = next(iter(built.duplicates.items()))
+        lines.append(f"  {count(len(built.duplicates), 'duplicate file')} not stored, such as {name}, a copy of {key}")
     lines += [f"  This curation rule matches no accepted episode: {rule}" for rule in built.unmatched_rules]
     return "\n".join(lines)
+
+
+def _settings_lines(built: "Built") -> list[str]:
+    if built.settings_recalled:
+        origin = "as last built" + (f", from {built.settings_file}" if built.settings_file else "")
+    else:
+        origin = built.settings_file or ""
+    heading = [f"  Settings: {origin}"] if origin and (built.settings_file or built.settings_changed) else []
+    return heading + [f"    {change}" for change in built.settings_changed]
 
 
 def _warehouse_option(warehouse: str) -> str:

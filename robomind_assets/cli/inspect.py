@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robomind_assets.cli.app import Config, Data, Json, Warehouse, app, count, load_settings, say, say_json
-from robomind_assets.cli.status import assumed_rate, settings_table
+from robomind_assets.cli.status import assumed_rate
 from robomind_assets.errors import RobomindError
 
 if TYPE_CHECKING:
@@ -66,9 +66,11 @@ def _sample(dataset: str, sample: "Sample") -> Iterator[str]:
         form = f"{camera.height}x{camera.width} {camera.encoding}{detail}" if camera.usable else "unusable"
         yield f"Pictures     {camera.key}: {form}{'' if camera.linkable else ', copied even with --link'}"
     if sample.colours:
+        from robomind_assets.settings import heading
+
         yield f"Colours      {sample.colours.picture} shows a frame as training would get it, and swapped below."
         yield (
-            f"             If the lower row is right, put this under {settings_table(dataset)} in robomind.toml: "
+            f"             If the lower row is right, put this under {heading(dataset)} in robomind.toml: "
             f'colour_order = "{sample.colours.other_order}"'
         )
     elif sample.colours_problem and layout.colour_cameras:

@@ -46,15 +46,12 @@ def status(
 
 
 def assumed_rate(dataset: str, fps: float) -> str:
+    from robomind_assets.settings import heading
+
     return (
         f"{fps:g} Hz is assumed, since the files state none. "
-        f"Put the real one under {settings_table(dataset)} in robomind.toml: fps = {fps:g}"
+        f"Put the real one under {heading(dataset)} in robomind.toml: fps = {fps:g}"
     )
-
-
-def settings_table(dataset: str) -> str:
-    """TOML allows only ASCII in a key without quotes."""
-    return f"[datasets.{dataset}]" if dataset.isascii() else f'[datasets."{dataset}"]'
 
 
 def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The assets from source files to a release. Each takes its partition, calls one stage and reports on it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
@@ -29,7 +30,8 @@ def raw_files(context: dg.AssetExecutionContext, robomind: Robomind) -> Iterator
     context.instance.add_dynamic_partitions(NAME, [context.partition_key])
     # A dataset that has no frames yet materializes nothing, and Dagster skips the assets after this one.
     if listed.rows:
-        yield metadata.materialized(robomind.run(context), RawFile.table, listed.rows, **vars(listed))
+        facts: dict[str, Any] = vars(listed) | {"settings_changed": "; ".join(listed.settings_changed) or "nothing"}
+        yield metadata.materialized(robomind.run(context), RawFile.table, listed.rows, **facts)
 
 
 @dataset_asset(deps=["raw_files"], checks=["no_rejections"])
@@ -40,9 +42,9 @@ def episodes(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.
         robomind.run(context),
         EpisodeRow.table,
         described.accepted + len(described.rejected),
-        [metadata.no_rejections(described.rejected)],
+        [metadata.no_rejections(described.rejected | described.kept)],
         accepted=described.accepted,
-        files_opened=described.opened,
+        stored_copies_kept=len(described.kept),
         **metadata.lineage(
             {name: [("raw_files", name)] for name in ("episode_key", "fingerprint")}
             | {name: [("raw_files", "path")] for name in ("task", "split", "success", "instruction", "steps", "layout")}

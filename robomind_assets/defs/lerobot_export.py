@@ -36,6 +36,8 @@ def lerobot_export(context: dg.AssetExecutionContext, robomind: Robomind, config
             "release": exported.release,
             "new": exported.new,
             "episodes": exported.episodes,
+            "fps": float(exported.fps),
+            "fps_assumed": exported.fps_assumed,
             "size_bytes": exported.size_bytes,
         },
         data_version=dg.DataVersion(exported.version),

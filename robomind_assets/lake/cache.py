@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,10 @@ UNUSED_SECONDS = 7 * 24 * 3600
 
 def root() -> Path:
     return Path(os.environ.get("ROBOMIND_CACHE") or platformdirs.user_cache_dir("robomind"))
+
+
+def naming_full() -> AbstractContextManager[None]:
+    return disk.naming_full(f"The cache {root()}", "Delete it, or set ROBOMIND_CACHE to a folder on a larger disk.")
 
 
 def folder(*parts: str) -> Path:
@@ -43,7 +47,7 @@ def files(
     home = root() / "releases" / release_key
     paths = {key: [home / name for name in each] for key, each in names.items()}
     if missing := _missing(paths):
-        with ExitStack() as locks:
+        with naming_full(), ExitStack() as locks:
             # In one order, or two readers that want overlapping sets could wait for each other.
             for name in sorted(each[0].name for each in missing.values()):
                 locks.enter_context(FileLock(folder("releases", release_key) / f"{name}.lock"))

@@ -17,7 +17,7 @@ from robomind_assets.errors import RobomindError
 from robomind_assets.lake import FORMAT_VERSION, internals, lease, places
 from robomind_assets.lake.internals import CommitMessage, Snapshot, Table
 from robomind_assets.lake.internals.local_files import DurableFileIO
-from robomind_assets.lake.internals.s3_files import LAZY_CLIENT, NO_RETRIES, S3FileIO
+from robomind_assets.lake.internals.s3_files import LAZY_CLIENT, S3FileIO
 from robomind_assets.lake.schemas import conformed, schema_of
 from robomind_assets.records import Record
 
@@ -26,6 +26,8 @@ R = TypeVar("R", bound=Record)
 FORMAT_OPTION = "robomind.format-version"
 # pypaimon's native writers would bypass our file systems, and with them fsync and the lease.
 PYTHON_WRITERS = {"write.native.enabled": "false", "commit.native.enabled": "false"}
+# A commit that meets another does not hold the lock after all, and must not be laid over it.
+NO_RETRIES = {"commit.max-retries": "0"}
 
 
 class Database:
@@ -51,16 +53,12 @@ class Database:
                 f"{table.table_path} has format version {version}, and this program reads {FORMAT_VERSION}. "
                 "Upgrade robomind_assets, or choose another warehouse."
             )
-        options = PYTHON_WRITERS | (NO_RETRIES if isinstance(table.file_io, S3FileIO) else {})
-        return table.copy(options | ({"scan.tag-name": tag} if tag else {}))
+        return table.copy(PYTHON_WRITERS | NO_RETRIES | ({"scan.tag-name": tag} if tag else {}))
 
     def create(self, name: str, schema: pa.Schema, comment: str, options: Mapping[str, str] | None = None) -> Table:
         """The table, created if it is not there."""
         if (table := self.table(name)) is not None:
             return table
-        if storage.is_remote(self.warehouse) and "vortex" in (options or {}).values():
-            # pypaimon gives Vortex a bare URI, which it would open with a client and settings of its own.
-            raise RobomindError("A warehouse on S3 cannot hold Vortex files. Remove the `vector_format` setting.")
         self.catalog.create_database(self.dataset, True)
         options = {FORMAT_OPTION: str(FORMAT_VERSION), **(options or {})}
         definition = Schema.from_pyarrow_schema(schema, options=options, comment=comment)

@@ -22,6 +22,7 @@ from robomind_assets.lake.database import Database
 from robomind_assets.lake.internals import DataFile, Table
 from robomind_assets.layout import Array, Camera, Layout, Signal
 from robomind_assets.media.clips import REPAIR, Clip
+from robomind_assets.storage.outages import raise_if_outage
 
 TABLE = "frames"
 COMMENT = "One row is one frame of one episode: every signal and picture as recorded, and what is derived from them."
@@ -78,16 +79,22 @@ class Frames:
 
     @classmethod
     def create(cls, database: Database, vector_format: str | None) -> "Frames":
+        cls.check_vector_format(database, vector_format)
+        options = OPTIONS | ({VECTOR_FORMAT: "vortex"} if vector_format == "vortex" else {})
+        return cls(database.create(TABLE, columns.BASE_SCHEMA, COMMENT, options))
+
+    @classmethod
+    def check_vector_format(cls, database: Database, vector_format: str | None) -> None:
         if vortex := vector_format == "vortex":
             require("vortex", "vortex")
-        options = OPTIONS | ({VECTOR_FORMAT: "vortex"} if vortex else {})
-        frames = cls(database.create(TABLE, columns.BASE_SCHEMA, COMMENT, options))
-        if vector_format and frames.vectors != vortex:
+            if storage.is_remote(database.warehouse):
+                # pypaimon gives Vortex a bare URI, which it would open with a client and settings of its own.
+                raise RobomindError("A warehouse on S3 cannot hold Vortex files. Remove the `vector_format` setting.")
+        if vector_format and (table := database.table(TABLE)) is not None and cls(table).vectors != vortex:
             raise RobomindError(
                 f"{database.dataset} was built with another vector_format than {vector_format}. "
                 "Remove the setting, or build into a new warehouse."
             )
-        return frames
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -240,5 +247,5 @@ def read_parquet(path: str, names: list[str] | None = None) -> pa.Table:
             file = pq.ParquetFile(opened, page_checksum_verification=True, pre_buffer=storage.is_remote(path))
             return file.read(names, use_threads=False)
     except (OSError, ValueError, pa.ArrowException) as error:
-        storage.refuse_outage(error)
+        raise_if_outage(error)
         raise DamagedFile(f"{path} does not read back ({str(error).strip()}).") from error

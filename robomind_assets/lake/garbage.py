@@ -21,6 +21,7 @@ from robomind_assets.lake.history import History, our_tables
 from robomind_assets.lake.internals import Snapshot
 from robomind_assets.records import LedgerRow, ReleaseRow
 from robomind_assets.storage import disk
+from robomind_assets.storage.outages import raise_if_outage
 
 UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # By path within a table. A file with any other name was put there by someone else.
@@ -56,7 +57,7 @@ class Collected:
 
 def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> Collected:
     try:
-        releases = db.rows(ReleaseRow)
+        releases = publishing.read_releases(db)
         ledger.snapshot_in_force(db)
     except ValueError as error:
         raise RobomindError(
@@ -72,19 +73,30 @@ def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> 
     # Readers find a release by its tag on `releases`, so that one goes first.
     tables = sorted(our_tables(db), key=lambda each: each.table != ReleaseRow.table)
     surveys = {each.table: _survey(db, each, unwanted) for each in tables}
-    if drop and not dry_run and db.replace(ReleaseRow, releases):
-        surveys[ReleaseRow.table] = _survey(db, tables[0], unwanted)
     litter = [each for found, _ in surveys.values() for each in found]
-    by_kind = {kind: [each for each in litter if each.kind == kind] for kind in KINDS}
     if not dry_run:
-        _remove(tables, by_kind)
+        record = History(db, ReleaseRow.table)
+        for name in drop:
+            storage.write_bytes(record.drop_marker(name), b"")
+        _remove(tables, litter)
+        # What is written comes last, since a full disk has room for it only now.
+        if dropping := record.being_dropped():
+            db.replace(ReleaseRow, releases)
+            for name in dropping:
+                record.delete(record.drop_marker(name))
+            superseded, _ = surveys[record.table] = _survey(db, record, unwanted)
+            _remove(tables, superseded)
+            litter += superseded
+        for history in tables:
+            if (earliest := min(history.numbers("snapshot"), default=1)) > 1:
+                history.set_hint("EARLIEST", earliest)
     return Collected(
         dataset=db.dataset,
         dry_run=dry_run,
         dropped=[each.name for each in releases if each.name in drop],
         files=len(litter),
         freed_bytes=sum(each.size_bytes for each in litter),
-        freed_bytes_by_kind={kind: sum(each.size_bytes for each in found) for kind, found in by_kind.items()},
+        freed_bytes_by_kind={kind: sum(each.size_bytes for each in litter if each.kind == kind) for kind in KINDS},
         kept_bytes=sum(kept for _, kept in surveys.values()),
     )
 
@@ -128,6 +140,7 @@ def _needed(db: Database, history: History, unwanted: set[str], data_files: set[
         try:
             files = manifests.needed(snapshot, data_files)
         except Exception as error:  # A damaged manifest fails in any way that its decoder can.
+            raise_if_outage(error)
             raise _unreadable(history, name, error) from error
         needed |= files
         data_files -= files
@@ -141,19 +154,15 @@ def _unreadable(history: History, name: str, cause: object) -> RobomindError:
     )
 
 
-def _remove(tables: list[History], litter: dict[str, list[Litter]]) -> None:
+def _remove(tables: list[History], litter: list[Litter]) -> None:
     def delete(files: Iterable[Litter]) -> None:
         for file in files:
             tables[0].delete(file.path)
 
-    names = [*litter["tags"], *litter["snapshots"]]
+    names = [each for kind in ("tags", "snapshots") for each in litter if each.kind == kind]
     delete(names)
     for folder in {each.path.rpartition("/")[0] for each in names if not storage.is_remote(each.path)}:
         disk.sync(Path(folder))
-    rest = [*litter["data"], *litter["manifests"], *litter["temporary"]]
+    rest = [each for each in litter if each.kind not in ("tags", "snapshots")]
     with ThreadPoolExecutor(REQUESTS) as threads:
         list(threads.map(delete, (rest[start::REQUESTS] for start in range(REQUESTS))))
-    # Last, since a full disk has room for it only now.
-    for history in tables:
-        if (earliest := min(history.numbers("snapshot"), default=1)) > 1:
-            history.set_hint("EARLIEST", earliest)

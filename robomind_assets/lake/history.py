@@ -28,6 +28,15 @@ class History:
     def tag_names(self) -> list[str]:
         return self._names("tag")
 
+    def being_dropped(self) -> list[str]:
+        """The releases that have a `drop_marker`."""
+        names = storage.children(f"{self.folder}/tag")
+        return [name.removeprefix("dropping-") for name in names if name.startswith("dropping-")]
+
+    def drop_marker(self, release: str) -> str:
+        """An empty file, since a full disk has room for one and none for a commit."""
+        return f"{self.folder}/tag/dropping-{release}"
+
     def path(self, kind: str, name: object) -> str:
         return f"{self.folder}/{kind}/{kind}-{name}"
 

@@ -14,6 +14,7 @@ from robomind_assets.lake.internals import DataFile, Snapshot
 from robomind_assets.layout import digest
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture
 from robomind_assets.records import ReleasedEpisode
+from robomind_assets.storage.outages import raise_if_outage
 
 PICTURES_AT_ONCE = 256
 
@@ -57,7 +58,7 @@ class Inspector:
         try:
             return _signals_fault(group, episode) or self._pictures_fault(group, episode)
         except Exception as error:
-            storage.refuse_outage(error)
+            raise_if_outage(error)
             folder = group.files[0].file_path.rpartition("/")[0]
             return f"Its files in {folder} do not read back ({type(error).__name__}: {error})."
 
@@ -92,7 +93,7 @@ class Inspector:
                     self.pictures += 1
                     self.picture_bytes += len(data)
         except DamagedPicture as error:
-            storage.refuse_outage(error)
+            raise_if_outage(error)
             what = f"cannot be read ({error.__cause__})" if error.__cause__ else "has changed since it was stored"
             return f"Camera {clip.camera.name}, frame {frames[done]}: {clip.file} {what}."
         return None

@@ -25,6 +25,7 @@ class Lease:
     def __init__(self, folder: str, name: str) -> None:
         self._folder, self._uri = folder, f"{folder}/{name}"
         self._etag: str | None = None
+        self._holder = uuid.uuid4().hex
         self.renewed_at = 0.0
         # What the holder has read, by folder. No one else writes, so it stays true.
         self.known: dict[str, dict[tuple[str, str], Any]] = {}
@@ -37,7 +38,7 @@ class Lease:
             if time.monotonic() >= deadline:
                 return False
             time.sleep(POLL_SECONDS)
-        if s3.put_if(self._uri, _claim(0), None):
+        if s3.put_if(self._uri, self._claim(0), None):
             raise RobomindError(
                 f"The server of {self._folder} ignores conditional writes, so two runs could overwrite each other. "
                 "Upgrade it, or keep the warehouse elsewhere."
@@ -57,7 +58,11 @@ class Lease:
             if seconds and self._released.is_set():
                 return
             now = time.time()
-            self._etag = self._etag and s3.put_if(self._uri, _claim(seconds), self._etag)
+            etag = self._etag and s3.put_if(self._uri, self._claim(seconds), self._etag)
+            # An earlier renewal may have been applied although it seemed to fail, and so have changed the ETag.
+            if self._etag and not etag and (found := s3.get(self._uri)) and self._holder.encode() in found.body:
+                etag = s3.put_if(self._uri, self._claim(seconds), found.etag)
+            self._etag = etag
             if self._etag is None:
                 self.renewed_at = 0
                 raise RobomindError(
@@ -71,8 +76,13 @@ class Lease:
         # The server's times are whole seconds.
         if found and (seconds := _term(found.body)) and found.age_seconds <= seconds + 1:
             return False
-        self._etag = s3.put_if(self._uri, _claim(LEASE_SECONDS), found.etag if found else None)
+        self._etag = s3.put_if(self._uri, self._claim(LEASE_SECONDS), found.etag if found else None)
         return self._etag is not None
+
+    def _claim(self, seconds: float) -> bytes:
+        """Never the same twice, so that no ETag comes back. The host and process tell people who holds it."""
+        holder = {"holder": self._holder, "host": socket.gethostname(), "process": os.getpid()}
+        return json.dumps({"seconds": seconds, **holder, "write": uuid.uuid4().hex}).encode()
 
     def _keep(self) -> None:
         while not self._released.wait(LEASE_SECONDS / 6):
@@ -88,12 +98,6 @@ def confirm(folder: str, unless_within_seconds: float = 0) -> None:
     """Before a change that others would see: renew this process's lease on a folder, or fail if it was taken."""
     if (lease := held(folder)) and abs(time.time() - lease.renewed_at) >= unless_within_seconds:
         lease.renew(LEASE_SECONDS)
-
-
-def _claim(seconds: float) -> bytes:
-    """Never the same twice, so that no ETag comes back. The host and process are for whoever wonders who holds it."""
-    claim = {"seconds": seconds, "host": socket.gethostname(), "process": os.getpid(), "write": uuid.uuid4().hex}
-    return json.dumps(claim).encode()
 
 
 def _term(claim: bytes) -> float:

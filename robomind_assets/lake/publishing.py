@@ -1,6 +1,7 @@
 """Publishing a release: its own tables, one tag across all tables, the record, and last the tag on the record."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -38,10 +39,16 @@ def publish(
     rules: str,
 ) -> tuple[ReleaseRow, bool]:
     """The release that holds exactly this, and whether it is a new one."""
-    releases = db.rows(ReleaseRow)
+    releases = read_releases(db)
     stored = ledger.read(db)
     renditions = [stored[each.episode_key].renditions for each in episodes]
-    content = digest(list(map(_stated, (*episodes, *rejected))), renditions, cameras, statistics_version, rules)
+    content = digest(
+        [*_stated(ReleasedEpisode, episodes), *_stated(RejectedEpisode, rejected)],
+        renditions,
+        cameras,
+        statistics_version,
+        rules,
+    )
     if releases and not releases[-1].dropped and _has_its_tags(db, releases[-1]):
         unfinished = releases[-1].name not in places.release_names(db.warehouse, db.dataset)
         if unfinished:
@@ -73,6 +80,12 @@ def publish(
     return release, True
 
 
+def read_releases(db: Database) -> list[ReleaseRow]:
+    """With those marked as dropped whose removal has begun, and is not on record yet."""
+    dropping = History(db, ReleaseRow.table).being_dropped()
+    return [replace(each, dropped=True) if each.name in dropping else each for each in db.rows(ReleaseRow)]
+
+
 def next_name(releases: Sequence[ReleaseRow]) -> str:
     """Dropped releases keep their rows, so no name is given twice."""
     return f"v{len(releases) + 1}"
@@ -84,10 +97,10 @@ def write_record(db: Database, releases: Sequence[ReleaseRow], name: str) -> Non
     _tag(db, ReleaseRow.table, name, db.snapshot(ReleaseRow.table))
 
 
-def _stated(row: Record) -> dict[str, Any]:
+def _stated(record: type[Record], rows: Sequence[Record]) -> list[dict[str, Any]]:
     """Without the fields that are at their default, so that a new field alone makes no new release."""
-    defaults = defaults_of(type(row))
-    return {name: value for name, value in vars(row).items() if name not in defaults or value != defaults[name]}
+    defaults = defaults_of(record)
+    return [{name: value for name, value in vars(row).items() if (name, value) not in defaults.items()} for row in rows]
 
 
 def _has_its_tags(db: Database, release: ReleaseRow) -> bool:

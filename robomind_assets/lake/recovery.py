@@ -30,7 +30,7 @@ def repair(db: Database, notify: Notify, every_release: bool = False) -> None:
         if EpisodeRow.table in rolled_back:
             _forget_frames_without_index(db)
     if ReleaseRow.table in tables:
-        releases = [each for each in db.rows(ReleaseRow) if not each.dropped]
+        releases = [each for each in publishing.read_releases(db) if not each.dropped]
         for release in releases if every_release else releases[-1:]:
             _repair_tags(db, release, notify)
 
@@ -139,4 +139,4 @@ def _repair_tags(db: Database, release: ReleaseRow, notify: Notify) -> None:
     # The newest release may lack this tag because it is unfinished, and then it is for the next build to publish.
     if release.name in history.tag_names() or release != db.rows(ReleaseRow)[-1]:
         notify(f"{history.path('tag', release.name)} was torn or missing, and is written again.")
-        publishing.write_record(db, db.rows(ReleaseRow), release.name)
+        publishing.write_record(db, publishing.read_releases(db), release.name)

@@ -6,7 +6,7 @@ so they neither load pypaimon nor use memory per worker.
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -54,11 +54,31 @@ class Release:
             raise unknown("release", name, names, f"These are the releases of {dataset}.")
         self.warehouse, self.dataset, self.name = warehouse, dataset, name or names[-1]
         # The tag names manifests that are unique to it, so a rebuilt warehouse never meets a stale cache.
-        self._key = digest(FORMAT_VERSION, storage.read_bytes(places.release_tag(warehouse, dataset, self.name)))
+        self._key = self._key_on_disk()
         self._mapped: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("warehouse", "dataset", "name", "_key")} | {"_mapped": {}}
+
+    def _key_on_disk(self) -> str:
+        return digest(FORMAT_VERSION, storage.read_bytes(places.release_tag(self.warehouse, self.dataset, self.name)))
+
+    @contextmanager
+    def _unless_replaced(self) -> Iterator[None]:
+        """Tables are read by path, and what another warehouse holds there must never be cached as this release's."""
+
+        def check() -> None:
+            with suppress(FileNotFoundError):
+                if self._key_on_disk() == self._key:
+                    return
+            raise RobomindError(
+                f"{self.name} of {self.dataset} was moved, dropped or replaced in {self.warehouse} after it was "
+                "opened. Open it again."
+            )
+
+        check()
+        yield
+        check()
 
     def table(self, record: type[Record]) -> pa.Table:
         """One of the record tables, as this release has it."""
@@ -108,7 +128,8 @@ class Release:
         """The file groups of some episodes, read from the tables and not from the cache."""
         from robomind_assets.lake.frames import Frames
 
-        return Frames.open(self.database, self.name).groups(episodes)
+        with self._unless_replaced():
+            return Frames.open(self.database, self.name).groups(episodes)
 
     def canonical(self, key: str) -> Array:
         """The state or the action of every frame."""
@@ -126,7 +147,7 @@ class Release:
         """The cache's files of these columns. One pass over the release writes all that are missing."""
 
         def write(paths: Mapping[index.Column, Sequence[Path]]) -> None:
-            with ExitStack() as stack:
+            with self._unless_replaced(), ExitStack() as stack:
                 writers = [stack.enter_context(column.writing(own, self.starts)) for column, own in paths.items()]
                 for position, values in self._each_episode(lambda *at: [each.read(*at) for each in paths]):
                     for add, value in zip(writers, values, strict=True):
@@ -195,8 +216,12 @@ class Release:
         return self._mapped[key, rendition]  # type: ignore[no-any-return]
 
     def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:
+        def write(path: Path) -> None:
+            with self._unless_replaced():
+                index.write_table(path, read())
+
         if name not in self._mapped:
-            path = cache.file(self._key, f"{name}.arrow", lambda path: index.write_table(path, read()))
+            path = cache.file(self._key, f"{name}.arrow", write)
             self._mapped[name] = index.map_table(path)
         return self._mapped[name]
 

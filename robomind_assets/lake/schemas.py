@@ -2,7 +2,6 @@
 
 import typing
 from dataclasses import MISSING, fields
-from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any
 
@@ -13,13 +12,11 @@ from robomind_assets.records import Record
 SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
-@cache
 def schema_of(record: type[Record]) -> pa.Schema:
     hints = typing.get_type_hints(record, include_extras=True)
     return pa.schema(_field(each.name, hints[each.name]) for each in fields(typing.cast(Any, record)))
 
 
-@cache
 def defaults_of(record: type[Record]) -> dict[str, Any]:
     own = fields(typing.cast(Any, record))
     made = {each.name: each.default if each.default_factory is MISSING else each.default_factory() for each in own}

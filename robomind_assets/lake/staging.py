@@ -39,7 +39,7 @@ class GroupWriter:
             self._put(column, columns.to_arrow(episode.arrays[array.name][None], column.type))
             self._put(column, pa.nulls(frame_count - 1, column.type))
         spans = [self._add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
-        return _digest(layout, episode, spans, self._link)
+        return content_digest(layout, episode, spans, self._link)
 
     def finish(self) -> CommitMessage:
         table = self._frames.table
@@ -76,7 +76,9 @@ class GroupWriter:
         else:
             spans, checksums = self._copy(camera, stream)
         if len(spans) != frame_count or (self._link and camera.linkable and (spans[spans[:, 1] >= 0, 0] < 0).any()):
-            raise BadEpisode(f"{camera.source} does not hold the pictures that it lists. Download the file again.")
+            raise BadEpisode(
+                f"{camera.source} does not hold the pictures that it lists. Replace the file, or remove it."
+            )
         self._put(columns.checksum(camera), pa.array(checksums, pa.int64(), mask=spans[:, 1] == NO_PICTURE))
         if camera.is_video:
             column = columns.track(camera)
@@ -111,9 +113,9 @@ def new_group(frames: Frames, link: bool) -> Iterator[GroupWriter]:
         raise
 
 
-def content_digest(layout: Layout, episode: Episode, link: bool = False) -> str:
-    """The digest that `GroupWriter.add` would return, with nothing written."""
-    return _digest(layout, episode, [_survey(episode.pictures[camera.key]) for camera in layout.cameras], link)
+def survey(layout: Layout, episode: Episode) -> list[Array]:
+    """Read each camera's pictures for their offsets, lengths and checksums, with nothing written."""
+    return [_survey(episode.pictures[camera.key]) for camera in layout.cameras]
 
 
 def _span(payload: Payload | None) -> tuple[int, int, int]:
@@ -126,7 +128,7 @@ def _survey(stream: PictureStream) -> Array:
     return np.array([_span(payload) for payload in stream.payloads], np.int64).reshape(-1, 3)
 
 
-def _digest(layout: Layout, episode: Episode, spans: list[Array], link: bool) -> str:
+def content_digest(layout: Layout, episode: Episode, spans: list[Array], link: bool) -> str:
     """Offsets count too: a file that holds the same pictures elsewhere cannot stand in for a linked one.
 
     Copied video is the exception, since each episode that is added to an MP4 moves all those before it.

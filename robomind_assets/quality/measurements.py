@@ -1,12 +1,11 @@
 """What is stored of a measured episode, and how a finding is made from it."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from robomind_assets.layout import Array
-from robomind_assets.records import EpisodeRow, Finding, Record
+from robomind_assets.records import EpisodeRow, Finding, Measurement, Span
 
 # Nothing shorter counts as a stretch of frames, and no more stretches of a kind are kept for one stream.
 MIN_FRAMES = 5
@@ -36,45 +35,6 @@ WEIGHTS = {
     "idle_tail": 0.3,
     "missing_instruction": 0.1,
 }
-
-
-class Span(TypedDict):
-    """Frames that may become a finding. `component` counts through the state and then the action."""
-
-    kind: str
-    stream: str
-    component: int
-    start_frame: int
-    end_frame: int
-    value: float
-
-
-class FarSpan(Span):
-    """Frames at which a joint is far from its action. A lag of `delay` frames would explain them."""
-
-    delay: int
-
-
-@dataclass(frozen=True)
-class Measurement(Record):
-    """One row is what the quality checks measured in one episode, before it is compared with the others."""
-
-    table = "quality_measurements"
-    episode_key: str
-    signals_version: Annotated[str, "Of the frames, recipe, method and thresholds behind the signal columns"] = ""
-    travel: Annotated[list[float], "Largest less smallest value of each component"] = field(default_factory=list)
-    reach: Annotated[list[float], "Largest absolute value of each component"] = field(default_factory=list)
-    strokes: Annotated[list[int], "The gripper components that visibly open or close"] = field(default_factory=list)
-    astray: Annotated[list[int], "The state's joints that follow no action"] = field(default_factory=list)
-    signal_travel: Annotated[list[float], "The largest travel in each arm signal"] = field(default_factory=list)
-    signal_reach: Annotated[list[float], "The largest reach in each arm signal"] = field(default_factory=list)
-    signal_spans: list[Span] = field(default_factory=list)
-    motion_digest: Annotated[str, "Of the state and action; empty if they never change"] = ""
-    pictures_version: Annotated[str, "The same for the picture columns; empty until they can be read"] = ""
-    picture_spans: list[Span] = field(default_factory=list)
-    pictures_digest: Annotated[str, "Of the colour pictures' checksums"] = ""
-    lags: Annotated[list[int], "Frames by which each component follows its action, or -1"] = field(default_factory=list)
-    far_spans: list[FarSpan] = field(default_factory=list)
 
 
 class MeasuredEpisode(NamedTuple):

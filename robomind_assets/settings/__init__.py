@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -11,6 +12,7 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     PositiveInt,
+    PrivateAttr,
     StringConstraints,
     TypeAdapter,
     ValidationError,
@@ -76,10 +78,20 @@ class Settings(Section):
     commit_seconds: NonNegativeFloat = 30
     wait_seconds: NonNegativeFloat = 600
     link: bool | None = None
-    prune: bool = False
+    prune: Annotated[bool | Strings, Field(union_mode="left_to_right")] = False
     datasets: dict[Annotated[str, StringConstraints(pattern=DATASET_NAME)], DatasetSettings] = Field(
         default_factory=dict
     )
+
+    _file: str | None = PrivateAttr(None)
+
+    @property
+    def file(self) -> str | None:
+        """The robomind.toml that was read."""
+        return self._file
+
+    def with_datasets(self, datasets: Mapping[str, DatasetSettings]) -> "Settings":
+        return self.model_copy(update={"datasets": self.datasets | dict(datasets)})
 
     def dataset(self, name: str) -> DatasetSettings:
         return self.datasets.get(name) or DatasetSettings()
@@ -99,12 +111,29 @@ def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Sett
     placed = {
         "data": written.data and _beside(folder, written.data),
         "warehouse": _beside(folder if "warehouse" in written.model_fields_set else Path(), written.warehouse),
-        "datasets": {
-            name: dataset.model_copy(update={"path": tuple(_beside(folder, path) for path in dataset.path)})
-            for name, dataset in written.datasets.items()
-        },
+        "datasets": _placed_datasets(written, folder),
     }
-    return _validate(dict(written) | placed | given, "Arguments")
+    settings = _validate(dict(written) | placed | given, "Arguments")
+    settings._file = str(file) if file else None
+    return settings
+
+
+def load_datasets(file: Path) -> dict[str, DatasetSettings]:
+    return _placed_datasets(_read(file), file.parent)
+
+
+def _placed_datasets(written: Settings, folder: Path) -> dict[str, DatasetSettings]:
+    return {
+        name: dataset.model_copy(update={"path": tuple(_beside(folder, path) for path in dataset.path)})
+        if dataset.path
+        else dataset
+        for name, dataset in written.datasets.items()
+    }
+
+
+def heading(dataset: str) -> str:
+    """The line that starts a dataset's table. TOML allows only ASCII in a key without quotes."""
+    return f"[datasets.{dataset}]" if dataset.isascii() else f'[datasets."{dataset}"]'
 
 
 def find_file(config: str | os.PathLike[str] | None, data: str | None) -> Path | None:

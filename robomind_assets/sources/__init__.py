@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 from robomind_assets import storage
@@ -12,6 +13,7 @@ from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.records import RawFile
 from robomind_assets.settings import Settings
 from robomind_assets.sources.base import Found, Listing, Source
+from robomind_assets.sources.locations import place
 
 FORMATS = ("hdf5", "lerobot")
 LOOKED_FOR = (
@@ -29,7 +31,7 @@ def source(format: str) -> Source:
 
 def dataset_names(settings: Settings, only: Sequence[str] = ()) -> list[str]:
     """The datasets under the data root and in the settings, or those of them that are named. None is an error."""
-    listings = list(_listings(settings, None))
+    listings = [_unplaced(settings, folder) for folder in _data_folder(settings)]
     names = {found.dataset for listing in listings for found in _find(listing)}
     names |= {name for name, dataset in settings.datasets.items() if dataset.path}
     if not names:
@@ -40,22 +42,29 @@ def dataset_names(settings: Settings, only: Sequence[str] = ()) -> list[str]:
     return list(dict.fromkeys(only)) or sorted(names)
 
 
-def raw_files(settings: Settings, dataset: str) -> list[RawFile]:
-    """The sources of one dataset's episodes, with their fingerprints, in natural order."""
-    listings = list(_listings(settings, dataset))
+def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = None) -> list[RawFile]:
+    """The sources of one dataset, in natural order, under the given folders or else those of the settings.
+
+    Each has the key that its path gives it, which two may share.
+    """
+    own = settings.dataset(dataset)
+    if folders is None:
+        folders = own.path or _data_folder(settings)
+    listings = [
+        Listing(folder, _list(folder, own.storage_options), settings.datasets, dataset)
+        if folder in own.path
+        else _unplaced(settings, folder)
+        for folder in dict.fromkeys(folders)
+    ]
     found = [each for listing in listings for each in _find(listing)]
     if not found:
         raise _nothing_found(listings)
     if dataset not in (names := {each.dataset for each in found}):
         raise NoSources(*unknown("dataset", dataset, sorted(names)).args)
-    by_key: dict[str, RawFile] = {}
-    for raw in (raw for each in found if each.dataset == dataset for raw in each.raw_files()):
-        if (first := by_key.setdefault(raw.episode_key, raw)).path != raw.path:
-            raise RobomindError(
-                f"{first.path} and {raw.path} are both episode {raw.episode_key}. Rename one folder, or give each "
-                'a dataset of its own in robomind.toml: [datasets.NAME] path = "FOLDER"'
-            )
-    return sorted(by_key.values(), key=lambda raw: natural_order(raw.episode_key))
+    named = (
+        replace(raw, name=raw.episode_key) for each in found if each.dataset == dataset for raw in each.raw_files()
+    )
+    return sorted({place(raw): raw for raw in named}.values(), key=lambda raw: natural_order(raw.name))
 
 
 def natural_order(key: str) -> tuple[str, str]:
@@ -63,18 +72,17 @@ def natural_order(key: str) -> tuple[str, str]:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), key), key
 
 
-def _listings(settings: Settings, only: str | None) -> Iterator[Listing]:
-    placed = {name: dataset for name, dataset in settings.datasets.items() if dataset.path}
-    if only in placed:
-        for root in placed[only].path:
-            yield Listing(root, _list(root, placed[only].storage_options), settings.datasets, only)
-    elif settings.data:
-        claimed = tuple(f"{root}/" for dataset in placed.values() for root in dataset.path)
-        # Exports in a warehouse under the data root are no sources.
-        if settings.warehouse.startswith(f"{settings.data}/"):
-            claimed += (f"{settings.warehouse}/",)
-        files = [file for file in _list(settings.data, None) if not file.startswith(claimed)]
-        yield Listing(settings.data, files, settings.datasets)
+def _data_folder(settings: Settings) -> list[str]:
+    return [settings.data] if settings.data else []
+
+
+def _unplaced(settings: Settings, folder: str) -> Listing:
+    """The files under a data folder that no dataset's `path` claims."""
+    claimed = tuple(f"{root}/" for dataset in settings.datasets.values() for root in dataset.path)
+    # Exports in a warehouse under the data folder are no sources.
+    if settings.warehouse.startswith(f"{folder}/"):
+        claimed += (f"{settings.warehouse}/",)
+    return Listing(folder, [file for file in _list(folder, None) if not file.startswith(claimed)], settings.datasets)
 
 
 def _list(root: str, options: storage.Options) -> list[str]:

@@ -1,18 +1,23 @@
 """The contract between a source format and the stages."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from robomind_assets import storage
+import numpy as np
+
 from robomind_assets.errors import UnreadableEpisode
-from robomind_assets.layout import Episode, Layout
+from robomind_assets.layout import Array, Episode, Layout, Signal
 from robomind_assets.records import RawFile, Step
 from robomind_assets.settings import DatasetSettings
+from robomind_assets.storage.outages import raise_if_outage
 
 MAX_FRAMES = 1_000_000
+# Wider signals, such as tactile arrays, would be slow to read and add nothing to a recording's identity.
+WIDEST_IDENTIFYING_SIGNAL = 256
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,13 @@ class Found:
 
 @dataclass(frozen=True)
 class Description:
-    """What an episode's own files say. It is kept until they change."""
+    """What an episode's own files say. It is kept until they change. For `signals_digest`, see the function."""
 
     layout: Layout
     frame_count: int
     fps: float | None = None
     instruction: str | None = None
+    signals_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,9 @@ class Source(Protocol):
 
     Any of them raises `BadEpisode` for a fault of one episode, and `RobomindError` for one that must stop the run.
     """
+
+    # Signals that only number rows across episodes, and so change when another episode is deleted.
+    ROW_NUMBERS: tuple[str, ...]
 
     def find(self, listing: Listing) -> Iterator[Found]:
         """The datasets of this format among the files."""
@@ -83,9 +92,22 @@ class Source(Protocol):
         """The episode's data. Leaving the context fails if the files changed meanwhile. Runs in a worker."""
 
 
+def identifying_signals(layout: Layout) -> list[Signal]:
+    """The measurements among the signals. Integers may be counters, which tools renumber."""
+    return [each for each in layout.signals if "float" in each.dtype and each.width <= WIDEST_IDENTIFYING_SIGNAL]
+
+
+def signals_digest(frame_count: int, signals: Mapping[str, Array]) -> str:
+    """Of the values of `identifying_signals`. Two files of one recording have the same."""
+    digest = hashlib.sha256(str(frame_count).encode())
+    for name in sorted(signals):
+        digest.update(signals[name].astype(np.float64).tobytes())
+    return digest.hexdigest()[:32]
+
+
 def refuse_unreadable(file: str, error: Exception) -> None:
     """Raise if an error comes from the disk or the network, and so says nothing of the file's content."""
-    storage.refuse_outage(error)
+    raise_if_outage(error)
     if getattr(error, "errno", None) or "AWS Error" in str(error) or isinstance(error, FileNotFoundError):
         cause = str(error).strip().rstrip(".")
         raise UnreadableEpisode(f"{file} cannot be read: {cause}. Restore it, or check its permissions.") from error

@@ -33,7 +33,7 @@ def check_colours(raw: RawFile, found: Description, settings: DatasetSettings, t
     """Write the picture to a file, or else to the cache. None if the episode has no colour camera."""
     if not (cameras := found.layout.colour_cameras):
         return None
-    frame, other = min(found.frame_count // 2, LATEST_FRAME), _other_order(cameras[0])
+    frame, other = min(found.frame_count // 2, LATEST_FRAME), cameras[0].opposite_order
 
     def write(path: Path) -> None:
         with sources.source(raw.format).read(raw, found.layout, found.frame_count, settings) as episode:
@@ -51,12 +51,6 @@ def check_colours(raw: RawFile, found: Description, settings: DatasetSettings, t
     except OSError as error:
         raise RobomindError(f"The picture cannot be written: {error}. Pass another folder as --pictures.") from error
     return ColourCheck(to, other)
-
-
-def _other_order(camera: Camera) -> ColourOrder:
-    """The order that swaps this camera's red and blue. "standard" is "rgb" for raw pixels and "bgr" for the rest."""
-    is_rgb = camera.colour_order == "rgb" or (camera.colour_order == "standard" and camera.encoding == "raw")
-    return "bgr" if is_rgb else "rgb"
 
 
 def _both_ways(camera: Camera, stream: PictureStream, frame: int, other: ColourOrder) -> list[Array]:

@@ -18,6 +18,7 @@ from robomind_assets.records import LedgerRow, RawFile, RejectedEpisode, Release
 from robomind_assets.stages.audit_statistics import StatisticsAudit
 from robomind_assets.stages.engines import WorkerDied
 from robomind_assets.stages.run import Run
+from robomind_assets.storage.outages import raise_if_outage
 
 BAD_TAG = "is missing, torn, or not of the recorded snapshot."
 
@@ -69,7 +70,7 @@ class Audit:
         try:
             yield
         except Exception as error:  # Damaged metadata fails in any way that its decoder can.
-            storage.refuse_outage(error)
+            raise_if_outage(error)
             self._table_faults[table, _in_words(error)].append(name)
 
     def _check_tag(self, table: str, name: str, snapshot_id: int | None) -> None:
@@ -126,7 +127,7 @@ class Audit:
             (groups, {each.episode_key: sources.get(each.episode_key, "") for g in groups for each in g.episodes})
             for groups in by_start.values()
         ]
-        inspect = partial(_inspect, self.run.dataset.storage_options)
+        inspect = partial(_inspect, self.run.settings.dataset(self.db.dataset).storage_options)
         with self.run.progress.task("Checking episodes", sum(len(keys) for _, keys in tasks)) as advance:
             for (groups, keys), result in self.run.engine.map(inspect, tasks):
                 checked = [each for group in groups for each in self._groups[group.file_names][1].values()]

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomind_assets import storage
 from robomind_assets.lake.frames import Group
 from robomind_assets.layout import Layout
 from robomind_assets.records import ReleasedEpisode, ReleaseRow, StatisticsRow
 from robomind_assets.stages import train_statistics
 from robomind_assets.stages.run import Run
 from robomind_assets.stages.statistics_version import HELD
+from robomind_assets.storage.outages import raise_if_outage
 from robomind_assets.summaries import QUANTILES
 from robomind_assets.training.segments import Segments
 
@@ -64,7 +64,7 @@ class StatisticsAudit:
                 wrong = [step.release.name for step, rows in measured if not _agree(step.stored, rows)]
                 return [*((name, "The statistics are not those of the frames.") for name in wrong), *unreadable]
             except Exception as error:
-                storage.refuse_outage(error)
+                raise_if_outage(error)
                 # The releases before the one that added the damaged frames can still be checked.
                 unreadable.insert(0, (chain[-1].release.name, error))
                 chain = chain[:-1]

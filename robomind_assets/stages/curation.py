@@ -1,7 +1,7 @@
 """Applying the curation rules of `robomind.toml` to episodes. Rules change labels and selection, never frames."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,7 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
         return keys
 
     def named(setting: str, pattern: str) -> list[str]:
-        return noted(f"{setting} {pattern!r}", _matching_keys(pattern, rows))
+        return noted(f"{setting} {pattern!r}", matching_keys(pattern, rows))
 
     def exclude(rule: str, keys: list[str]) -> None:
         rows.update({key: replace(rows[key], excluded=rule) for key in keys if rows[key].excluded is None})
@@ -38,6 +38,9 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
         rows |= {key: _without_idle(rows[key]) for key in noted("trim_idle", idle)}
     for pattern, (start, stop) in rules.trim.items():
         rows |= {key: _trimmed(rows[key], start, stop) for key in named("trim", pattern)}
+    for key, row in rows.items():
+        if row.start_frame >= row.stop_frame:
+            rows[key] = replace(row, start_frame=0, stop_frame=row.frame_count, excluded="trimmed to nothing")
 
     for pattern in rules.exclude:
         exclude(f"exclude {pattern!r}", named("exclude", pattern))
@@ -54,7 +57,7 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
     return list(rows.values()), unmatched
 
 
-def _matching_keys(pattern: str, rows: dict[str, ReleasedEpisode]) -> list[str]:
+def matching_keys(pattern: str, rows: Collection[str]) -> list[str]:
     """A key stands for itself alone, whatever characters it holds."""
     if pattern in rows or "*" not in pattern:
         return [pattern] if pattern in rows else []
@@ -68,7 +71,4 @@ def _without_idle(row: ReleasedEpisode) -> ReleasedEpisode:
 
 
 def _trimmed(row: ReleasedEpisode, start: int, stop: int) -> ReleasedEpisode:
-    stop = min(stop, row.frame_count)
-    if start >= stop:
-        return replace(row, excluded="trimmed to nothing")
-    return replace(row, start_frame=start, stop_frame=stop)
+    return replace(row, start_frame=start, stop_frame=min(stop, row.frame_count))

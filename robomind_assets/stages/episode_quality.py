@@ -13,10 +13,10 @@ from robomind_assets.layout import Layout, digest
 from robomind_assets.media.clips import ClipReader, DamagedPicture
 from robomind_assets.quality import pictures, signals
 from robomind_assets.quality.episode_findings import label_findings, length_findings, span_findings
-from robomind_assets.quality.measurements import MeasuredEpisode, Measurement
+from robomind_assets.quality.measurements import MeasuredEpisode
 from robomind_assets.quality.motion_findings import MotionChecker
 from robomind_assets.quality.signal_roles import signal_roles
-from robomind_assets.records import Finding, QualityRow
+from robomind_assets.records import Finding, Measurement, QualityRow
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.stages.curation import curate
 from robomind_assets.stages.run import Run, StoredEpisode
@@ -87,6 +87,17 @@ def stored_lag(snapshot: Snapshot | None) -> float | None:
     """The seconds by which the dataset's state follows its action, from a snapshot or tag of the findings."""
     text = snapshot and (snapshot.properties or {}).get(LAG)
     return float(text) if text else None
+
+
+def is_up_to_date(run: Run) -> bool:
+    """Whether the findings are those of the present episodes and settings, but for pictures that could not be read."""
+    episodes, snapshot = run.stored_episodes(), run.db.snapshot(QualityRow.table)
+    judged_from, wanted = snapshot and (snapshot.properties or {}).get(JUDGED_FROM), _versions(episodes, run.dataset)
+    if judged_from == _inputs(episodes, wanted, run.dataset):
+        return True
+    unread = {each.episode_key for each in run.db.rows(Measurement) if not each.pictures_version}
+    reached = {key: each._replace(pictures="") if key in unread else each for key, each in wanted.items()}
+    return judged_from == _inputs(episodes, reached, run.dataset)
 
 
 def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[str, Versions]:

@@ -1,179 +1,236 @@
-"""Describing and labelling episodes. Only new and changed files are opened; labels are applied anew each time."""
+"""The dataset's episodes: each source's description, with labels and settings laid over it.
 
-import hashlib
+No file is opened here. Where a source has turned bad or is gone, the description of the stored copy stays in force.
+"""
+
+import json
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import count
+from typing import Any, TypeAlias
 
 from robomind_assets import sources
-from robomind_assets.errors import BadEpisode, RobomindError, UnreadableEpisode
+from robomind_assets.errors import BadEpisode
+from robomind_assets.lake import ledger
 from robomind_assets.layout import Layout, digest
-from robomind_assets.records import EpisodeRow, RawFile
+from robomind_assets.records import EpisodeRow, LedgerRow, RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.sources.base import Description, Labels
-from robomind_assets.stages.engines import WorkerDied, in_batches, per_episode
-from robomind_assets.stages.run import Run
+from robomind_assets.stages import describing, splits
+from robomind_assets.stages.run import Run, StoredEpisode, behind
 
-BATCH = 32
-CRASHED = "Reading the file crashed or hung its worker, twice. Download it again, or try with more memory."
-# Settings that `interpret` applies to a described episode. The others change what is read from the file.
-CORRECTIONS = {"state", "action", "state_names", "action_names", "colour_order", "fps"}
+# The fields that `RawFile` and `EpisodeRow` share: what a source said of itself when it was opened.
+DESCRIPTION = ("fingerprint", "frame_count", "source_layout", "source_instruction", "source_fps", "signals_digest")
+MADE_FROM = "robomind.made-from"
+GONE = "Its source changed after it was linked, and is now gone. Restore it, or remove the episode with --prune."
+
+Features: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 @dataclass(frozen=True)
 class Described:
+    """`kept` are the episodes whose source is refused and whose stored copy stays in use, with the cause."""
+
     accepted: int
-    opened: int
     rejected: dict[str, str]
+    kept: dict[str, str]
 
 
-def describe_episodes(run: Run) -> Described:
-    raw_files = run.db.rows(RawFile)
+def describe_episodes(run: Run, retry_unreadable: bool = True) -> Described:
+    files = [raw for raw in run.db.rows(RawFile) if raw.duplicate_of is None]
+    if any(
+        not raw.name or (raw.present and raw.reader_version and not describing.is_described(raw, run.dataset))
+        for raw in files
+    ):
+        raise behind("raw_files")
     before = {row.episode_key: row for row in run.db.rows(EpisodeRow)}
-    rows = {raw.episode_key: before.get(raw.episode_key) or EpisodeRow(raw.episode_key) for raw in raw_files}
-    stale = [raw for raw in raw_files if _needs_opening(raw, rows[raw.episode_key], run.dataset)]
-    for row in _open(run, stale):
-        rows[row.episode_key] = replace(row, episode_index=rows[row.episode_key].episode_index)
-
-    finish = _Finisher(run.dataset)
-    finished = _hold_to_contract([finish(raw, rows[raw.episode_key]) for raw in raw_files], before)
-    rejected = {row.episode_key: row.rejection for row in finished if row.rejection}
-    if len(rejected) == len(finished) > 0:
-        key, reason = next(iter(rejected.items()))
-        raise RobomindError(f"None of the {len(finished)} episodes of {run.db.dataset} can be used. {key}: {reason}")
+    entries = ledger.read(run.db)
+    stored = stored_episodes(before.values(), entries)
+    builder = _RowBuilder(run.dataset, retry_unreadable)
+    options = {
+        raw.episode_key: builder.options(raw, before.get(raw.episode_key), stored.get(raw.episode_key)) for raw in files
+    }
+    contract = _contract(options, before)
+    rows = [_chosen([_held_to(contract, row) for row in each]) for each in options.values()]
 
     indexes = count(
         1 + max((row.episode_index for row in before.values() if row.episode_index is not None), default=-1)
     )
-    finished = [
-        replace(row, episode_index=next(indexes)) if row.accepted and row.episode_index is None else row
-        for row in finished
+    rows = [
+        replace(row, episode_index=next(indexes)) if row.accepted and row.episode_index is None else row for row in rows
     ]
-    finished += (
-        EpisodeRow(key, row.episode_index, pruned=True)
-        for key, row in before.items()
-        if key not in rows and row.episode_index is not None
-    )
-    if finished:
-        run.db.replace(
-            EpisodeRow, sorted(finished, key=lambda row: (row.episode_index is None, row.episode_index or 0))
+    pruned = [
+        EpisodeRow(
+            key,
+            row.episode_index,
+            split=row.split,
+            split_by_hash=row.split_by_hash,
+            pruned=True,
+            signals_digest=row.signals_digest,
         )
-    return Described(len(rows) - len(rejected), len(stale), rejected)
+        for key, row in before.items()
+        if key not in options and row.episode_index is not None
+    ]
+    ordered = sorted([*rows, *pruned], key=lambda row: (row.episode_index is None, row.episode_index or 0))
+    if ordered and (ordered != list(before.values()) or not is_up_to_date(run)):
+        run.db.replace(EpisodeRow, ordered, {MADE_FROM: _inputs(run)})
+    rejected = {row.episode_key: row.rejection for row in rows if row.rejection}
+    kept = {row.episode_key: row.source_fault for row in rows if row.source_fault}
+    return Described(len(rows) - len(rejected), rejected, kept)
 
 
-def _reader_version(settings: DatasetSettings, described: bool) -> str:
-    """A file that was refused gets another chance after any change of settings."""
-    overrides = {
-        key: value for key, value in settings.robot_overrides.items() if not (described and key in CORRECTIONS)
-    }
-    return digest("describe@1", settings.robot, overrides)
+def is_up_to_date(run: Run) -> bool:
+    """Whether the table was made from the present `raw_files` and settings."""
+    snapshot = run.db.snapshot(EpisodeRow.table)
+    return snapshot is not None and (snapshot.properties or {}).get(MADE_FROM) == _inputs(run)
 
 
-def _needs_opening(raw: RawFile, row: EpisodeRow, settings: DatasetSettings) -> bool:
-    if row.fingerprint != raw.fingerprint:
-        return True
-    return raw.present and row.reader_version != _reader_version(settings, bool(row.source_layout))
-
-
-def _open(run: Run, stale: list[RawFile]) -> Iterator[EpisodeRow]:
-    batches = in_batches(stale, BATCH, 2 * run.engine.workers)
-    with run.progress.task("Reading episodes", len(stale)) as advance:
-        for batch, rows in per_episode(run.engine, partial(_describe_batch, run.dataset), batches):
-            advance(len(batch))
-            if isinstance(rows, WorkerDied):
-                rows = [EpisodeRow(batch[0].episode_key, rejection=CRASHED, fingerprint=batch[0].fingerprint)]
-            yield from rows
-
-
-def _describe_batch(settings: DatasetSettings, batch: Sequence[RawFile]) -> list[EpisodeRow]:
-    return [_describe(settings, raw) for raw in batch]
-
-
-def _describe(settings: DatasetSettings, raw: RawFile) -> EpisodeRow:
-    row = EpisodeRow(raw.episode_key, fingerprint=raw.fingerprint)
-    try:
-        found = sources.source(raw.format).describe(raw, settings)
-    except BadEpisode as error:
-        version = "" if isinstance(error, UnreadableEpisode) else _reader_version(settings, described=False)
-        return replace(row, rejection=str(error), reader_version=version)
-    return replace(
-        row,
-        reader_version=_reader_version(settings, described=True),
-        frame_count=found.frame_count,
-        source_layout=found.layout.text,
-        source_instruction=found.instruction,
-        source_fps=found.fps,
+def _inputs(run: Run) -> str:
+    files, settings = run.db.snapshot(RawFile.table), run.dataset
+    return digest(
+        files and files.delta_manifest_list, settings.robot, settings.robot_overrides, settings.validation_fraction
     )
 
 
-class _Finisher:
-    """Lays labels and settings over described episodes."""
+def stored_episodes(rows: Iterable[EpisodeRow], entries: Mapping[str, LedgerRow]) -> dict[str, StoredEpisode]:
+    """Every episode that has frames, with the description under which they were stored, even if it is superseded."""
+    found = {}
+    for row in rows:
+        if (entry := entries.get(row.episode_key)) is None or not entry.stored or row.pruned:
+            continue
+        if not _describes(row, entry) and row.stored_description:
+            row = replace(row, **json.loads(row.stored_description))
+            row = replace(row, layout=row.source_layout)
+        if _describes(row, entry):
+            found[row.episode_key] = StoredEpisode(row if row.layout else replace(row, layout=row.source_layout), entry)
+    return found
 
-    def __init__(self, settings: DatasetSettings) -> None:
-        self._settings = settings
+
+def attempt(row: EpisodeRow) -> str:
+    """Names one try at storing an episode, so that a source that failed is not read again until something changes."""
+    return digest(row.fingerprint, row.streams.storage_version, row.streams.recipe.version)
+
+
+def _describes(row: EpisodeRow, entry: LedgerRow) -> bool:
+    return (
+        bool(row.source_layout)
+        and (row.fingerprint, row.frame_count) == (entry.fingerprint, entry.frame_count)
+        and Layout.parse(row.source_layout).storage_version == entry.storage_version
+    )
+
+
+def _description(row: RawFile | EpisodeRow) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in DESCRIPTION}
+
+
+class _RowBuilder:
+    def __init__(self, settings: DatasetSettings, retry_unreadable: bool) -> None:
+        self._settings, self._retry_unreadable = settings, retry_unreadable
         self._labeller: Callable[[str], Callable[[RawFile], Labels]] = cache(
             lambda format: sources.source(format).labeller(settings)
         )
+        self._first_reader = describing.reader_version(settings, described=True, method="describe@1")
         self._interpret = cache(self._interpret_layout)
 
-    def __call__(self, raw: RawFile, row: EpisodeRow) -> EpisodeRow:
-        if not row.source_layout:
+    def options(self, raw: RawFile, before: EpisodeRow | None, stored: StoredEpisode | None) -> list[EpisodeRow]:
+        """The row as the source describes it and then, if that differs, as the stored copy does."""
+        before = before or EpisodeRow(raw.episode_key)
+        # A stored copy that is linked is only as good as the file that it points into.
+        usable = (
+            stored
+            and not stored.ledger.damaged
+            and (not stored.ledger.linked_path or stored.ledger.fingerprint == raw.fingerprint)
+        )
+        offered = replace(
+            before, **_description(raw), rejection=raw.rejection, pruned=False, source_fault=None, stored_description=""
+        )
+        if stored is None:
+            return [self._finished(raw, offered)]
+        kept = _description(stored.row)
+        if _describes(offered, stored.ledger) and not raw.rejection:
+            return [self._finished(raw, offered)]
+        offered = self._finished(raw, replace(offered, stored_description=json.dumps(kept)))
+        entry = stored.ledger
+        if offered.accepted and not raw.present:
+            offered = replace(offered, rejection=GONE)
+        elif (
+            offered.accepted
+            and entry.refusal
+            and (entry.refused == attempt(offered) or not (entry.refused or self._retry_unreadable))
+        ):
+            offered = replace(offered, rejection=entry.refusal)
+        # Version 0.1 misread some files. If the same file is now refused under the same settings, it was one of them.
+        misread = (
+            raw.rejection
+            and raw.reader_version
+            and (raw.fingerprint, before.reader_version) == (entry.fingerprint, self._first_reader)
+        )
+        if misread or not usable:
+            return [offered]
+        fallback = self._finished(
+            raw, replace(before, **kept, rejection=None, source_fault=None, stored_description="")
+        )
+        return [offered, fallback] if raw.present else [fallback]
+
+    def _finished(self, raw: RawFile, row: EpisodeRow) -> EpisodeRow:
+        if row.rejection or not row.source_layout:
             return row
         try:
             found = self._interpret(raw.format, row.source_layout, row.source_fps)
-            # An episode whose source is gone keeps its labels: its sidecars may have gone with it.
-            labelled = self._label(raw, row) if raw.present or not row.layout else row
         except BadEpisode as error:
             return replace(row, rejection=str(error))
-        return replace(labelled, layout=found.layout.text, fps=found.fps or 0.0, rejection=None)
+        return replace(self._labelled(raw, row), layout=found.layout.text, fps=found.fps or 0.0)
 
     def _interpret_layout(self, format: str, layout: str, fps: float | None) -> Description:
         return sources.source(format).interpret(Description(Layout.parse(layout), 0, fps), self._settings)
 
-    def _label(self, raw: RawFile, row: EpisodeRow) -> EpisodeRow:
+    def _labelled(self, raw: RawFile, row: EpisodeRow) -> EpisodeRow:
         labels = self._labeller(raw.format)(raw)
+        moved = row.episode_index is not None and raw.name != re.sub(r"~\d+$", "", raw.episode_key)
+        by_hash = labels.split is None if not moved or row.split_by_hash is None else row.split_by_hash
+        hashed = splits.by_hash(raw.episode_key, self._settings.validation_fraction)
+        # Sidecars may have gone with the source, or may know it only by its old name.
+        old = row if moved or not raw.present else EpisodeRow(raw.episode_key)
         return replace(
             row,
             task=labels.task,
-            instruction=row.source_instruction or labels.instruction,
-            description=labels.description,
-            split=labels.split or split_by_hash(raw.episode_key, self._settings.validation_fraction),
+            instruction=row.source_instruction or labels.instruction or old.instruction,
+            description=labels.description or old.description,
+            split=hashed if by_hash else row.split if moved else str(labels.split),
+            split_by_hash=by_hash,
             success=labels.success,
             failure_reason=labels.failure_reason,
-            steps=labels.steps,
+            steps=labels.steps or old.steps,
         )
 
 
-def split_by_hash(episode_key: str, validation_fraction: float) -> str:
-    """Depends on the key alone, so that adding episodes never moves one."""
-    position = int.from_bytes(hashlib.sha256(episode_key.encode()).digest()[:8]) / 2**64
-    return "val" if position < validation_fraction else "train"
+def _features(row: EpisodeRow) -> Features:
+    return tuple(row.streams.recipe.features.items())
 
 
-def _hold_to_contract(rows: list[EpisodeRow], before: dict[str, EpisodeRow]) -> list[EpisodeRow]:
+def _contract(options: Mapping[str, list[EpisodeRow]], before: Mapping[str, EpisodeRow]) -> Features:
     """A dataset has one state and one action: those of the episodes that it already has, or else of most."""
-
-    def features(row: EpisodeRow) -> tuple[tuple[str, tuple[str, ...]], ...]:
-        return tuple(row.streams.recipe.features.items())
-
-    accepted = [row for row in rows if row.accepted]
+    accepted = [row for rows in options.values() for row in [each for each in rows if each.accepted][:1]]
     settled = [row for row in accepted if row.episode_key in before and before[row.episode_key].accepted]
-    if not accepted:
-        return rows
-    contract = Counter(map(features, settled or accepted)).most_common(1)[0][0]
+    return Counter(map(_features, settled or accepted)).most_common(1)[0][0] if accepted else ()
 
-    def held(row: EpisodeRow) -> EpisodeRow:
-        if not row.accepted or features(row) == contract:
-            return row
-        own, usual = dict(features(row)), dict(contract)
-        key = next(key for key in (*usual, *own) if own.get(key) != usual.get(key))
-        return replace(
-            row,
-            rejection=f"Its {key} has the {len(own.get(key, ()))} components {list(own.get(key, ()))}, and the "
-            f"dataset's has the {len(usual.get(key, ()))} components {list(usual.get(key, ()))}. "
-            "Give it a dataset of its own.",
-        )
 
-    return [held(row) for row in rows]
+def _held_to(contract: Features, row: EpisodeRow) -> EpisodeRow:
+    if not row.accepted or _features(row) == contract:
+        return row
+    own, usual = dict(_features(row)), dict(contract)
+    key = next(key for key in (*usual, *own) if own.get(key) != usual.get(key))
+    return replace(
+        row,
+        rejection=f"Its {key} has the {len(own.get(key, ()))} components {list(own.get(key, ()))}, and the "
+        f"dataset's has the {len(usual.get(key, ()))} components {list(usual.get(key, ()))}. "
+        "Give it a dataset of its own.",
+    )
+
+
+def _chosen(options: list[EpisodeRow]) -> EpisodeRow:
+    offered, kept = options[0], options[-1]
+    return replace(kept, source_fault=offered.rejection) if kept.accepted and not offered.accepted else offered

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -12,13 +11,15 @@ from robomind_assets.lake import columns, database, staging
 from robomind_assets.lake.frames import Frames
 from robomind_assets.lake.internals import CommitMessage
 from robomind_assets.lake.ledger import Committer
-from robomind_assets.layout import Episode
 from robomind_assets.records import EpisodeRow, LedgerRow, RawFile
 from robomind_assets.settings import DatasetSettings
+from robomind_assets.stages.describing import CRASHED
 from robomind_assets.stages.engines import WorkerDied, per_episode
-from robomind_assets.stages.episodes import CRASHED
+from robomind_assets.stages.episodes import attempt, describe_episodes, stored_episodes
+from robomind_assets.stages.refusals import cannot_copy
 from robomind_assets.stages.relink import relink
 from robomind_assets.stages.run import Run, is_current
+from robomind_assets.stages.stored_copy import StoredCopy, Survey, stored_copies
 
 # Small episodes share files, so that a table of many has few to sync, list and open.
 GROUP_BYTES = 256 * 2**20
@@ -36,31 +37,28 @@ class Ingested:
 
 @dataclass(frozen=True)
 class Job:
-    """An episode to store. `twin` is its stored copy, if that may turn out to have the same content.
-
-    `damaged` is the copy to repair. Only a source with its very content replaces it: the source may be what is damaged.
-    """
+    """An episode to store. `entry` is what the ledger has for it, and `copy` the frames that this may replace."""
 
     raw: RawFile
     row: EpisodeRow
-    twin: LedgerRow | None = None
-    damaged: LedgerRow | None = None
+    entry: LedgerRow | None = None
+    copy: StoredCopy | None = None
 
-    def open(self, settings: DatasetSettings) -> AbstractContextManager[Episode]:
-        return sources.source(self.raw.format).read(self.raw, self.row.streams, self.row.frame_count, settings)
+    @property
+    def is_repeat(self) -> bool:
+        """Whether the source is the one that was stored, and is read again to repair or copy the frames."""
+        return self.entry is not None and self.entry.stored and is_current(self.entry, self.row)
 
-    def digest(self, settings: DatasetSettings, link: bool) -> str:
-        with self.open(settings) as episode:
-            return staging.content_digest(self.row.streams, episode, link)
-
-    def entry(self, link: bool) -> LedgerRow:
+    def new_entry(self, link: bool) -> LedgerRow:
         return LedgerRow(self.row.episode_key, self.row.fingerprint, self.row.streams.storage_version, link=link)
 
     def rejected(self, error: BadEpisode, link: bool) -> LedgerRow:
-        if self.damaged:
-            return self.damaged
-        entry = replace(self.entry(link), rejection=str(error))
-        return replace(entry, storage_version="") if isinstance(error, UnreadableEpisode) else entry
+        """Frames that are stored stay. A source that could not be read this time is tried again at the next build."""
+        lasting = not isinstance(error, UnreadableEpisode)
+        if self.entry and self.entry.stored:
+            return replace(self.entry, refusal=str(error), refused=attempt(self.row) if lasting else "")
+        entry = replace(self.new_entry(link), rejection=str(error))
+        return entry if lasting else replace(entry, storage_version="")
 
 
 @dataclass
@@ -73,18 +71,16 @@ def store_frames(run: Run) -> Ingested:
     rows = {row.episode_key: row for row in run.db.rows(EpisodeRow)}
     raw_files = {raw.episode_key: raw for raw in run.db.rows(RawFile)}
     frames = Frames.create(run.db, run.dataset.vector_format)
-    stored = 0
+    link, stored = run.in_force.row.link, 0
     with run.committer() as committer:
-        asked = run.dataset.link if run.settings.link is None else run.settings.link
-        link = _usual_mode(committer) if asked is None else asked
         removed = _remove_outdated(committer, rows)
-        jobs = list(_jobs(committer, rows, raw_files, copy_links=asked is False))
+        jobs = _jobs(run, committer, rows, raw_files)
         layouts = dict.fromkeys(job.row.streams for job in jobs)
         frames = frames.with_columns(
             run.db, (each for layout in layouts for each in columns.of_layout(layout, link, frames.vectors))
         )
         with run.progress.task("Linking frames" if link else "Copying frames", len(jobs)) as advance:
-            work = partial(_stage, frames, run.dataset, link)
+            work = partial(_stage, frames, run.dataset, link, run.asked_to_copy)
             for batch, staged in per_episode(run.engine, work, _batches(jobs, run.engine.workers)):
                 if isinstance(staged, WorkerDied):
                     staged = Staged([], [batch[0].rejected(UnreadableEpisode(CRASHED), link)])
@@ -94,22 +90,22 @@ def store_frames(run: Run) -> Ingested:
                 committer.record(staged.without_new_frames)
                 committer.commit_if_due()
                 advance(len(batch))
+    after = [committer.rows[job.row.episode_key] for job in jobs]
+    if any(job.entry and job.entry.stored for job in jobs):
+        # Where a replacement failed, the stored copy's description comes back into force.
+        describe_episodes(run, retry_unreadable=False)
+    if run.asked_to_copy and (linked := [entry for entry in after if entry.linked_path]):
+        raise cannot_copy(len(linked), linked[0].episode_key, str(linked[0].refusal))
     rejected = {key: entry.rejection for key, entry in committer.rows.items() if entry.rejection}
     return Ingested(stored, removed, relink(run, raw_files), rejected, link)
 
 
-def _usual_mode(committer: Committer) -> bool:
-    """Left unsaid, the mode is that of the latest episode: forgetting --link must not copy terabytes."""
-    latest = max(committer.rows.values(), key=lambda entry: entry.first_row_id, default=None)
-    return bool(latest and latest.link)
-
-
 def _remove_outdated(committer: Committer, rows: dict[str, EpisodeRow]) -> int:
-    """Drop frames that are pruned, or whose source turned bad. One refused only by today's settings keeps them."""
+    """Drop the frames of pruned episodes, and the rejections of sources that have changed since."""
     outdated = [
         key
         for key, entry in committer.rows.items()
-        if key not in rows or (not rows[key].accepted and rows[key].fingerprint != entry.fingerprint)
+        if key not in rows or rows[key].pruned or not (entry.stored or rows[key].accepted)
     ]
     removed = sum(committer.rows[key].stored for key in outdated)
     for key in outdated:
@@ -117,24 +113,19 @@ def _remove_outdated(committer: Committer, rows: dict[str, EpisodeRow]) -> int:
     return removed
 
 
-def _jobs(
-    committer: Committer, rows: dict[str, EpisodeRow], raw_files: dict[str, RawFile], copy_links: bool
-) -> Iterator[Job]:
+def _jobs(run: Run, committer: Committer, rows: dict[str, EpisodeRow], raw_files: dict[str, RawFile]) -> list[Job]:
+    jobs = []
     for key, row in rows.items():
         raw, entry = raw_files.get(key), committer.rows.get(key)
         if raw is None or not row.accepted:
             continue
-        # Read the file that was described: if it has changed since, the source refuses it.
-        raw = replace(raw, fingerprint=row.fingerprint)
-        if entry and raw.present and (entry.damaged or (copy_links and entry.linked_path)):
-            yield Job(raw, row, damaged=entry if entry.damaged and is_current(entry, row) else None)
-        elif entry is None or not is_current(entry, row):
-            alike = (
-                entry
-                and entry.stored
-                and (entry.storage_version, entry.frame_count) == (row.streams.storage_version, row.frame_count)
-            )
-            yield Job(raw, row, entry if alike else None)
+        again = entry and raw.present and (entry.damaged or (run.asked_to_copy and entry.linked_path))
+        if again or entry is None or not is_current(entry, row):
+            # Read the file that was described: if it has changed since, the source refuses it.
+            jobs.append(Job(replace(raw, fingerprint=row.fingerprint, frame_count=row.frame_count), row, entry))
+    replaced = stored_episodes((job.row for job in jobs), committer.rows)
+    copies = stored_copies(run.db, replaced.values())
+    return [replace(job, copy=copies.get(job.row.episode_key)) for job in jobs]
 
 
 def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
@@ -154,10 +145,10 @@ def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
         yield batch
 
 
-def _stage(frames: Frames, settings: DatasetSettings, link: bool, batch: Sequence[Job]) -> Staged:
+def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bool, batch: Sequence[Job]) -> Staged:
     """Write a batch as one group. A bad episode spoils the files so far, so those before it are written again."""
     staged = Staged()
-    parts = [[job for job in batch if not _is_unchanged(job, settings, link, staged)]]
+    parts = [[job for job in batch if not _is_unchanged(job, settings, copy_links, staged)]]
     try:
         while parts:
             jobs, entries = parts.pop(0), []
@@ -179,26 +170,30 @@ def _stage(frames: Frames, settings: DatasetSettings, link: bool, batch: Sequenc
 
 
 def _write(writer: staging.GroupWriter, job: Job, settings: DatasetSettings, link: bool) -> LedgerRow:
-    row = job.row
-    with job.open(settings) as episode:
-        digest = writer.add(row.episode_index or 0, row.streams, row.frame_count, episode)
-    # The digest of video depends on the mode.
-    if (old := job.damaged) and old.digest != (digest if old.link == link else job.digest(settings, old.link)):
+    row, layout = job.row, job.row.streams
+    with sources.source(job.raw.format).read(job.raw, layout, row.frame_count, settings) as episode:
+        if job.copy:
+            layout.recipe.apply(episode.signals)  # Frames are given up only for others that can be trained on.
+        digest = writer.add(row.episode_index or 0, layout, row.frame_count, episode)
+    # A repair takes only a source with the very content that was stored: the source may be what is damaged.
+    if job.is_repeat and job.copy and job.copy.episode.ledger.digest != digest and not _holds_copy(job, settings):
         raise BadEpisode("The source no longer holds what was stored.")
-    linked = link and any(camera.linkable for camera in row.streams.cameras)
+    linked = link and any(camera.linkable for camera in layout.cameras)
     return replace(
-        job.entry(link), frame_count=row.frame_count, digest=digest, linked_path=job.raw.path if linked else None
+        job.new_entry(link), frame_count=row.frame_count, digest=digest, linked_path=job.raw.path if linked else None
     )
 
 
-def _is_unchanged(job: Job, settings: DatasetSettings, link: bool, staged: Staged) -> bool:
+def _is_unchanged(job: Job, settings: DatasetSettings, copy_links: bool, staged: Staged) -> bool:
     """A file that was only touched, copied or downloaded again is read once more, but not stored twice."""
-    if job.twin is None:
+    if job.copy is None or (entry := job.copy.episode.ledger).damaged or (copy_links and entry.linked_path):
         return False
-    try:
-        same = job.digest(settings, job.twin.link) == job.twin.digest
-    except BadEpisode:
-        return False
-    if same:
-        staged.without_new_frames.append(replace(job.twin, fingerprint=job.row.fingerprint))
+    alike = (entry.storage_version, entry.frame_count) == (job.row.streams.storage_version, job.row.frame_count)
+    if same := alike and (job.raw.content_digest == entry.digest or _holds_copy(job, settings)):
+        staged.without_new_frames.append(replace(entry, fingerprint=job.row.fingerprint, refusal=None, refused=""))
     return same
+
+
+def _holds_copy(job: Job, settings: DatasetSettings) -> bool:
+    survey = Survey.of(job.raw, job.row.streams, settings)
+    return bool(survey and job.copy and job.copy.equals(survey))

@@ -122,7 +122,11 @@ def _images(view: View, key: str, indices: Array) -> Iterator[bytes]:
     clip = release.clip(position, view.columns[key])
     camera, size = clip.camera, view.meta.features[key]["shape"][:2]
     stored: Any = [None] * len(rows)
-    if camera.encoding in ("jpeg", "png") and (camera.kind == "depth" or camera.colour_order != "rgb"):
+    if (
+        camera.encoding in ("jpeg", "png")
+        and camera.millimetres_per_unit == 1
+        and (camera.kind == "depth" or camera.colour_order != "rgb")
+    ):
         frames = [(clip, frame) for frame in (rows - release.starts[position]).tolist()]
         stored = ClipReader(view.storage_options, release.relinked).fetch(frames)
     for index, data in zip(indices, stored, strict=True):

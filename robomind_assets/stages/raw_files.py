@@ -1,25 +1,39 @@
-"""Finding a dataset's sources and fingerprinting them."""
+"""Finding a dataset's sources, opening those that are new or changed, and telling which episode each one holds.
 
-import difflib
-from collections import defaultdict
+Everything that can refuse a build is checked here, before the first table is written.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow.fs as pafs
 
 from robomind_assets import sources, storage
-from robomind_assets.errors import RobomindError
-from robomind_assets.lake import places
+from robomind_assets.lake import ledger
 from robomind_assets.records import EpisodeRow, RawFile
+from robomind_assets.sources.locations import is_under, place
+from robomind_assets.stages import describing, refusals, stored_settings
+from robomind_assets.stages.curation import matching_keys
+from robomind_assets.stages.episodes import stored_episodes
+from robomind_assets.stages.recognition import known_episodes, recognise
 from robomind_assets.stages.run import Run
+from robomind_assets.stages.upgrade import upgraded
+
+OVERWRITTEN = "Its pictures were linked, and its source now holds other episodes. Restore the source, or use --prune."
 
 
 @dataclass(frozen=True)
 class Listed:
+    """`duplicates` maps each second copy of a recording, by its name, to the key of its episode."""
+
     files: int
     size_bytes: int
-    new_or_changed: int
+    opened: int
+    moved: int
     missing: int
     pruned: int
+    duplicates: dict[str, str]
+    settings_changed: list[str]
 
     @property
     def rows(self) -> int:
@@ -27,61 +41,137 @@ class Listed:
 
 
 def list_raw_files(run: Run) -> Listed:
-    """Record what is there now. A source that is gone keeps its row, and so its episode, unless the user prunes."""
-    before = {raw.episode_key: raw for raw in run.db.rows(RawFile)}
-    try:
-        listed = sources.raw_files(run.settings, run.db.dataset)
-    except sources.NoSources:
-        # Copied sources may all be deleted, and the dataset still curated. But an unmounted disk must prune nothing.
-        if not before or run.settings.prune:
-            raise
-        listed = []
-    # A source may name episodes whose files are gone. Those already known keep their rows, like any that is unseen.
-    found = [raw for raw in listed if raw.present or raw.episode_key not in before or run.settings.prune]
-    _check(run, found)
-    keys = {raw.episode_key for raw in found}
-    unseen = [replace(raw, present=False) for key, raw in before.items() if key not in keys]
-    kept = _still_on_disk(run, unseen) if run.settings.prune else unseen
-    if found or before:
-        run.db.replace(RawFile, sorted([*found, *kept], key=lambda raw: sources.natural_order(raw.episode_key)))
+    """Record what is there now. A stored episode whose source is gone keeps its row, unless the user prunes."""
+    rows = {row.episode_key: row for row in run.db.rows(EpisodeRow)}
+    entries = ledger.read(run.db)
+    stored = stored_episodes(rows.values(), entries)
+    with_frames = {key for key, entry in entries.items() if entry.stored}
+    before = upgraded(run, run.db.rows(RawFile), rows, stored)
+    folders = _folders(run)
+    named = _list(run, folders, before)
+    # A source may name episodes whose files are gone. Those already stored count as gone, and the others as rejected.
+    stored_places = {place(raw) for raw in before if raw.episode_key in with_frames}
+    listed = [raw for raw in named if raw.present or place(raw) not in stored_places]
+    refusals.check_settings(run, listed, rows)
+    unlisted = _present_elsewhere(run, before, named, folders)
+    files, opened = _described(run, [*listed, *unlisted], before)
+    files, unlisted = files[: len(listed)], files[len(listed) :]
+
+    known = {raw.episode_key: raw for raw in [*before, *unlisted] if raw.duplicate_of is None}
+    files = recognise(run, files, known_episodes(known, rows, stored))
+    keys, elsewhere = {raw.episode_key for raw in files}, {raw.episode_key for raw in unlisted}
+    kept = [raw for key, raw in known.items() if key not in keys and key in elsewhere]
+    # Of a source that is gone and was never stored, there is nothing to keep.
+    unseen = with_frames - keys - elsewhere
+    gone = _gone([raw for key, raw in known.items() if key in unseen], named)
+    pruned = _to_prune(run, gone, folders)
+    gone = [raw for raw in gone if raw.episode_key not in pruned]
+    after = sorted([*files, *kept, *gone], key=lambda raw: sources.natural_order(raw.episode_key))
+
+    changed = []
+    if after or before:
+        refusals.check_sources(run, before, files, after, stored)
+        changed = stored_settings.remember(
+            run.db, run.in_force, _in_use([*run.in_force.row.folders, *folders], after, run)
+        )
+        run.db.replace(RawFile, after)
     return Listed(
-        files=len(found),
-        size_bytes=sum(raw.size_bytes for raw in found),
-        new_or_changed=sum(
-            raw.episode_key not in before or before[raw.episode_key].fingerprint != raw.fingerprint for raw in found
-        ),
-        missing=len(kept),
-        pruned=len(unseen) - len(kept),
+        files=len(files) + len(kept),
+        size_bytes=sum(raw.size_bytes for raw in [*files, *kept]),
+        opened=opened,
+        moved=sum(key in known and place(known[key]) != place(raw) for raw in files for key in [raw.episode_key]),
+        missing=len(gone),
+        pruned=len(pruned),
+        duplicates={raw.name: raw.duplicate_of for raw in files if raw.duplicate_of},
+        settings_changed=changed,
     )
 
 
-def _check(run: Run, found: list[RawFile]) -> None:
-    if found:
-        _refuse_misspelt_settings(run)
-    stored = next((row.streams for row in run.db.rows(EpisodeRow) if row.accepted), None)
-    by_format = defaultdict(list)
-    for raw in found:
-        by_format[raw.format].append(raw)
-    for format, files in by_format.items():
-        sources.source(format).check(files, stored, run.dataset)
+def _folders(run: Run) -> list[str]:
+    """The dataset's `path`, else the data folder, else the folders that it was last built from."""
+    placed, data = list(run.dataset.path), run.settings.data
+    if data and not (placed and not run.in_force.recalled):
+        return [data, *(each for each in placed if is_under(each, [data]) or is_under(data, [each]))]
+    return placed or run.in_force.row.folders
 
 
-def _refuse_misspelt_settings(run: Run) -> None:
-    """Rules written for `h5_agilex_3RGB` would silently not apply to `h5_agilex_3rgb`."""
-    name, configured = run.db.dataset, run.settings.datasets
-    placeless = {each.lower(): each for each, settings in configured.items() if not settings.path}
-    alike = [] if name in configured else difflib.get_close_matches(name.lower(), placeless, cutoff=0.85)
-    real = {*sources.dataset_names(run.settings), *places.dataset_names(run.settings.warehouse)} if alike else set()
-    for misspelt in (placeless[each] for each in alike if placeless[each] not in real):
-        raise RobomindError(
-            f"robomind.toml has settings for {misspelt!r}, which is no dataset here; did you mean {name!r}? "
-            f"If not, add an empty [datasets.{name}] table."
+def _list(run: Run, folders: list[str], before: Sequence[RawFile]) -> list[RawFile]:
+    """Copied sources may all be deleted, and the dataset still curated. But an unmounted disk must prune nothing."""
+    may_be_gone = bool(before) and run.settings.prune is not True
+
+    def is_gone(folder: str) -> bool:
+        had_sources = not folder.startswith("hf://") and any(is_under(raw.path, [folder]) for raw in before)
+        return had_sources and not storage.exists(folder, run.dataset.storage_options)
+
+    try:
+        there = [folder for folder in folders if not (may_be_gone and is_gone(folder))]
+        return sources.raw_files(run.settings.with_datasets({run.db.dataset: run.dataset}), run.db.dataset, there)
+    except sources.NoSources:
+        if may_be_gone:
+            return []
+        raise
+
+
+def _present_elsewhere(run: Run, before: list[RawFile], listed: list[RawFile], folders: list[str]) -> list[RawFile]:
+    """A build of one task's folder does not list the other tasks, whose sources are still there."""
+    if run.dataset.path and not run.in_force.recalled:
+        return []
+    paths = {raw.path for raw in listed}
+    outside = [
+        raw
+        for raw in before
+        if raw.present and raw.duplicate_of is None and raw.path not in paths and not is_under(raw.path, folders)
+    ]
+    found = storage.infos([raw.path for raw in outside], run.dataset.storage_options)
+    return [raw for raw, file in zip(outside, found, strict=True) if file.type != pafs.FileType.NotFound]
+
+
+def _described(run: Run, files: list[RawFile], before: list[RawFile]) -> tuple[list[RawFile], int]:
+    """The files in their order, and how many had to be opened."""
+    earlier, described, unopened = {place(raw): raw for raw in before if raw.fingerprint}, {}, []
+    for raw in files:
+        old = earlier.get(place(raw))
+        if old and old.fingerprint == raw.fingerprint and describing.is_described(old, run.dataset):
+            listing = {name: getattr(raw, name) for name in ("name", "path", "size_bytes", "detail", "present")}
+            described[place(raw)] = replace(old, **listing, duplicate_of=None)
+        else:
+            unopened.append(replace(raw, content_digest=""))
+    run.engine.expect_sources([raw.path for raw in files if raw.present])
+    described |= {place(raw): raw for raw in describing.describe_files(run, unopened)}
+    return [described[place(raw)] for raw in files], len(unopened)
+
+
+def _gone(unseen: list[RawFile], named: list[RawFile]) -> list[RawFile]:
+    """One whose path now holds other episodes loses its fingerprint, and with it its place and any linked pictures."""
+    paths, awaited = {raw.path for raw in named}, {place(raw) for raw in named if not raw.present}
+    return [
+        replace(raw, present=False, fingerprint="", rejection=OVERWRITTEN)
+        if raw.path in paths and place(raw) not in awaited
+        else replace(raw, present=False)
+        for raw in unseen
+    ]
+
+
+def _to_prune(run: Run, gone: list[RawFile], folders: list[str]) -> set[str]:
+    """Only under the folders of this build. With none given, a pattern reaches any episode."""
+    prune = run.settings.prune
+    if not prune:
+        return set()
+    anywhere = prune is not True and not run.settings.data
+    scope = [run.settings.data] if run.settings.data in folders else folders
+    within = {raw.episode_key: raw for raw in gone if anywhere or is_under(raw.path, scope)}
+    if prune is True:
+        return set(within)
+    matched = {pattern: matching_keys(pattern, within) for pattern in prune}
+    for pattern in (pattern for pattern, keys in matched.items() if not keys):
+        run.progress.note(
+            f"--prune {pattern!r} matches no episode whose source is gone from the folders of this build."
         )
+    return {key for keys in matched.values() for key in keys}
 
 
-def _still_on_disk(run: Run, unseen: list[RawFile]) -> list[RawFile]:
-    """A build of one task's folder does not see the other tasks, and must not prune them."""
-    root = f"{run.settings.data}/"
-    elsewhere = [] if run.dataset.path else [raw for raw in unseen if not f"{raw.path}/".startswith(root)]
-    files = storage.infos([raw.path for raw in elsewhere], run.dataset.storage_options)
-    return [raw for raw, file in zip(elsewhere, files, strict=True) if file.type != pafs.FileType.NotFound]
+def _in_use(folders: list[str], files: list[RawFile], run: Run) -> list[str]:
+    """The outermost of the folders that the dataset's sources are, or were last, in."""
+    distinct = list(dict.fromkeys(each for each in folders if each not in run.dataset.path))
+    used = [folder for folder in distinct if any(is_under(raw.path, [folder]) for raw in files)]
+    return [folder for folder in used if not is_under(folder, (other for other in used if other != folder))]

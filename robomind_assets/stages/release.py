@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from robomind_assets.errors import RobomindError
 from robomind_assets.lake import publishing
-from robomind_assets.records import ReleaseRow, StatisticsRow
-from robomind_assets.stages.run import Run
+from robomind_assets.records import EpisodeRow, ReleaseRow, StatisticsRow
+from robomind_assets.stages import episode_quality, episodes, renditions, stored_settings
+from robomind_assets.stages.run import Run, behind
 from robomind_assets.stages.selection import Selection, select
 
 
@@ -17,10 +17,19 @@ class Published:
 
 
 def publish_release(run: Run) -> Published:
+    if run.db.snapshot(EpisodeRow.table) and not episodes.is_up_to_date(run):
+        raise behind("episodes")
     selection = select(run)
+    if not episode_quality.is_up_to_date(run):
+        raise behind("episode_quality")
+    if not renditions.is_up_to_date(run):
+        raise behind("renditions")
     version = selection.statistics_version
-    if {row.version for row in run.db.rows(StatisticsRow)} != ({version} if selection.train else set()):
-        raise RobomindError("`train_statistics` is behind the episodes. Materialize it first, or run `robomind build`.")
+    if {row.version for row in run.db.rows(StatisticsRow)} != (
+        {version} if any(each.streams.recipe.features for each in selection.train[:1]) else set()
+    ):
+        raise behind("train_statistics")
+    stored_settings.remember(run.db, run.in_force)
     rules = run.dataset.curation.model_dump_json(exclude_defaults=True)
     release, new = publishing.publish(run.db, selection.episodes, selection.rejected, selection.cameras, version, rules)
     return Published(release, new, selection)

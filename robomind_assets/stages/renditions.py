@@ -18,6 +18,7 @@ from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPic
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.stages.backfill import Backfilled, backfill
 from robomind_assets.stages.run import Run, StoredEpisode
+from robomind_assets.storage import disk
 
 # Frames read at once, which an object store serves side by side.
 CHUNK = 32
@@ -43,6 +44,16 @@ def sizes_made(episode: StoredEpisode, settings: DatasetSettings) -> list[str]:
         size for size in settings.renditions if version(episode.streams, size, settings) in episode.ledger.renditions
     )
     return [size_name(size) for size in made]
+
+
+def is_up_to_date(run: Run) -> bool:
+    """Whether every episode has every size, or was tried and could not be read."""
+    sizes = run.dataset.renditions
+    return all(
+        {*each.ledger.renditions, *each.ledger.unrendered}
+        >= {version(each.streams, size, run.dataset) for size in sizes}
+        for each in (run.stored_episodes() if sizes else ())
+    )
 
 
 def make_renditions(run: Run) -> Rendered:
@@ -78,9 +89,10 @@ def _render_group(size: Size, settings: DatasetSettings, group: Group[StoredEpis
     updater, reader, names = Updater(group), ClipReader(settings.storage_options), group.frames.names
     entries, progressed = [], False
     # Pictures wait on disk until the updater copies them, so that memory does not grow with an episode's length.
-    with tempfile.NamedTemporaryFile() as spool:
+    with tempfile.NamedTemporaryFile(buffering=0) as spool:
         for episode in group.episodes:
             made = [each for each in episode.ledger.renditions if not each.startswith(f"{size_name(size)} ")]
+            failed = [each for each in episode.ledger.unrendered if not each.startswith(f"{size_name(size)} ")]
             cameras = episode.streams.colour_cameras
             try:
                 spans = [
@@ -91,6 +103,7 @@ def _render_group(size: Size, settings: DatasetSettings, group: Group[StoredEpis
                 progressed |= made[-1] not in episode.ledger.renditions
             except DamagedPicture:
                 # A linked source that is away. The episode is read from its originals until a later build gets to it.
+                failed.append(version(episode.streams, size, settings))
                 spans = [np.full((episode.frame_count, 3), NO_PICTURE) for _ in cameras]
             for camera, each in zip(cameras, spans, strict=True):
                 values = {
@@ -98,9 +111,11 @@ def _render_group(size: Size, settings: DatasetSettings, group: Group[StoredEpis
                     names[columns.checksum(camera, size)]: pa.array(each[:, 2], mask=each[:, 1] == NO_PICTURE),
                 }
                 updater.add_episode(episode, values)
-            entries.append(replace(episode.ledger, renditions=sorted(made)))
-        spool.flush()
-        return Backfilled(entries, updater.stage()) if progressed else Backfilled([], [])
+            entries.append(replace(episode.ledger, renditions=sorted(made), unrendered=sorted(failed)))
+        if progressed:
+            return Backfilled(entries, updater.stage())
+        pairs = zip(group.episodes, entries, strict=True)
+        return Backfilled([replace(each.ledger, unrendered=entry.unrendered) for each, entry in pairs], [])
 
 
 def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[bytes]) -> Array:
@@ -109,7 +124,10 @@ def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[
     for start in range(0, len(present), CHUNK):
         for frame, pixels in _decodable(reader, clip, present[start : start + CHUNK], size):
             data = pictures.encode_rendition(pixels, quality)
-            spans[frame] = spool.tell(), spool.write(data), payloads.checksum(data)
+            spans[frame] = spool.tell(), len(data), payloads.checksum(data)
+            with disk.naming_temporary_folder():
+                while data:
+                    data = data[spool.write(data) :]
     return spans
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from robomind_assets.errors import RobomindError
@@ -15,10 +15,11 @@ from robomind_assets.lake.lock import writer_lock
 from robomind_assets.layout import Layout
 from robomind_assets.records import EpisodeRow, LedgerRow
 from robomind_assets.settings import DATASET_NAME, DatasetSettings, Settings
-from robomind_assets.stages import engines
+from robomind_assets.stages import engines, stored_settings
 from robomind_assets.stages.engines import Engine
 from robomind_assets.stages.engines.local import LocalEngine
 from robomind_assets.stages.progress import Progress
+from robomind_assets.storage.outages import raise_if_outage
 
 G = TypeVar("G", bound=Group)  # type: ignore[type-arg]
 R = TypeVar("R")
@@ -67,9 +68,18 @@ class Run:
     progress: Progress
     locked: bool = False
 
+    @cached_property
+    def in_force(self) -> stored_settings.SettingsInForce:
+        return stored_settings.resolve(self.settings, self.db)
+
     @property
     def dataset(self) -> DatasetSettings:
-        return self.settings.dataset(self.db.dataset)
+        return self.in_force.dataset
+
+    @property
+    def asked_to_copy(self) -> bool:
+        """Whether episodes that are linked must be copied too, and not only new ones."""
+        return (self.dataset.link if self.settings.link is None else self.settings.link) is False
 
     @contextmanager
     def writing(self) -> Iterator["Run"]:
@@ -120,8 +130,13 @@ def _each(function: Callable[[G], R], groups: list[G]) -> list[R]:
     return results
 
 
+def behind(asset: str) -> RobomindError:
+    return RobomindError(f"`{asset}` is behind what it is made from. Materialize it first, or run `robomind build`.")
+
+
 def is_current(entry: LedgerRow, row: EpisodeRow) -> bool:
-    return (entry.fingerprint, entry.storage_version) == (row.fingerprint, row.streams.storage_version)
+    same_source = (entry.fingerprint, entry.storage_version) == (row.fingerprint, row.streams.storage_version)
+    return same_source and (not entry.stored or entry.frame_count == row.frame_count)
 
 
 @contextmanager
@@ -148,6 +163,7 @@ def warehouse_errors(warehouse: str) -> Iterator[None]:
             raise
         if isinstance(cause, RobomindError):
             raise cause from None
+        raise_if_outage(cause)
         raise RobomindError(
             f"The warehouse {warehouse} cannot be written: {cause}. Check its free space and permissions, then build "
             "again. Published releases and committed steps are kept."

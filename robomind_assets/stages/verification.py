@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from robomind_assets.errors import unknown
 from robomind_assets.lake import ledger, places, publishing
 from robomind_assets.lake.database import Database
+from robomind_assets.lake.history import History
 from robomind_assets.records import LedgerRow, ReleaseRow
 from robomind_assets.settings import Settings
 from robomind_assets.stages.audit import BAD_TAG, Audit, Problem, current_rows
@@ -54,6 +55,7 @@ def _release_names(db: Database) -> list[str]:
     names = set(places.release_names(db.warehouse, db.dataset))
     rows = current_rows(db, ReleaseRow)
     names |= {each.name for each in rows[:-1]}
+    names -= set(History(db, ReleaseRow.table).being_dropped())
     return sorted(names - {each.name for each in rows if each.dropped}, key=lambda name: int(name[1:]))
 
 

@@ -2,9 +2,9 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,12 @@ import pyarrow.fs as pafs
 
 from robomind_assets.errors import RobomindError
 from robomind_assets.storage import s3
+from robomind_assets.storage.outages import retried
 
 Options = Mapping[str, Any] | None
 
 OPEN_OBJECTS = 2**17
+_opened_files: dict[tuple[Any, ...], pa.NativeFile] = {}
 
 
 def is_remote(location: str) -> bool:
@@ -51,7 +53,7 @@ def filesystem(location: str, options: Options = None) -> tuple[pafs.FileSystem,
 
 
 def open_file(location: str, options: Options = None) -> pa.NativeFile:
-    """A file for random access; `read_at` is safe from several threads."""
+    """A file for random access. For several reads of an object at once, use `read_range`."""
     fs, path = filesystem(location, options)
     return fs.open_input_file(path)
 
@@ -70,15 +72,18 @@ def read_range(location: str, offset: int, length: int, options: Options = None)
             return data
     except (OSError, pa.ArrowInvalid):
         pass
-    # It may have been replaced since it was opened.
-    _opened.cache_clear()
-    return bytes(_opened(key).read_at(length, offset))
+    # The request failed, or the object has been replaced since it was opened.
+    _opened_files.pop(key, None)
+    return bytes(retried(lambda: _opened(key).read_at(length, offset)))
 
 
-@lru_cache(maxsize=OPEN_OBJECTS)
 def _opened(key: tuple[Any, ...]) -> pa.NativeFile:
-    location, _, *options = key
-    return open_file(location, dict(options))
+    if (file := _opened_files.get(key)) is None:
+        location, _, *options = key
+        if len(_opened_files) >= OPEN_OBJECTS:
+            _opened_files.clear()
+        file = _opened_files[key] = s3.client(location, dict(options)).open_input_file(location.removeprefix("s3://"))
+    return file
 
 
 def write_bytes(location: str, data: bytes) -> None:
@@ -110,12 +115,6 @@ def children(folder: str, options: Options = None) -> list[str]:
     return sorted(entry.base_name for entry in fs.get_file_info(pafs.FileSelector(path, allow_not_found=True)))
 
 
-def refuse_outage(error: Exception) -> None:
-    """A file that S3 did not answer for is not to blame: it must be neither rejected nor marked as damaged."""
-    if cause := re.search(r"AWS Error NETWORK_CONNECTION[^.)]*", str(error)):
-        raise RobomindError(f"S3 stopped answering ({cause[0]}). Try again; committed steps are kept.") from error
-
-
 def fingerprint(file: pafs.FileInfo) -> str:
     """What changes when a file does, without reading it."""
     return f"{file.size}:{file.mtime_ns}"
@@ -130,24 +129,27 @@ def list_files(root: str, options: Options = None) -> Iterator[str]:
             if entry.is_file and not any(map(_is_litter, relative.split("/"))):
                 yield root + relative
         return
-    visited = set()
-    for folder, folders, files in os.walk(root, onerror=_raise_unless_gone, followlinks=True):
-        status = os.stat(folder)  # noqa: PTH116 (pathlib doubles the time of a large walk)
-        if (status.st_dev, status.st_ino) in visited:
-            folders.clear()
-            continue
-        visited.add((status.st_dev, status.st_ino))
-        folders[:] = sorted(name for name in folders if not _is_litter(name))
-        yield from (f"{folder}/{name}" for name in files if not _is_litter(name))
+    # Linked folders come last, so that a folder with two names is listed once, under its own.
+    visited, folders, links = set(), [root], deque[str]()
+    while folders or links:
+        folder = folders.pop() if folders else links.popleft()
+        try:
+            status = os.stat(folder)  # noqa: PTH116 (pathlib doubles the time of a large walk)
+            if (status.st_dev, status.st_ino) in visited:
+                continue
+            visited.add((status.st_dev, status.st_ino))
+            with os.scandir(folder) as listing:
+                entries = sorted((each for each in listing if not _is_litter(each.name)), key=lambda each: each.name)
+        except FileNotFoundError:
+            continue  # Any other error is raised: skipping a folder would publish a release without its episodes.
+        for entry in entries:
+            if not entry.is_dir():
+                yield entry.path
+            else:
+                (links if entry.is_symlink() else folders).append(entry.path)
 
 
 def _is_litter(name: str) -> bool:
     return (
         name.startswith(".") or name.endswith(".db") or name in ("__MACOSX", "lost+found", "@eaDir", "lerobot_export")
     )
-
-
-def _raise_unless_gone(error: OSError) -> None:
-    # Skipping a folder that cannot be listed would publish a release without its episodes, and say nothing.
-    if not isinstance(error, FileNotFoundError):
-        raise error

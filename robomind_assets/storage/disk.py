@@ -1,8 +1,15 @@
 """Local files: reading parts of many, and getting them onto the disk."""
 
+import errno
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+from robomind_assets.errors import RobomindError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class OpenFile:
@@ -20,6 +27,21 @@ class OpenFile:
     def __del__(self, close: Callable[[int], None] = os.close) -> None:  # At exit, `os` may go before this does.
         if self._descriptor is not None:
             close(self._descriptor)
+
+
+@contextmanager
+def naming_full(folder: str, remedy: str) -> Iterator[None]:
+    """For writes outside the warehouse, which would otherwise be blamed for having no room."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise RobomindError(f"{folder} is full ({os.strerror(error.errno or 0)}). {remedy}") from None
+
+
+def naming_temporary_folder() -> AbstractContextManager[None]:
+    return naming_full(f"The temporary folder {tempfile.gettempdir()}", "Set TMPDIR to a folder on a larger disk.")
 
 
 def start_writeback(path: str) -> None:

@@ -6,17 +6,19 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 
 from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
+from robomind_assets.storage import outages
+from robomind_assets.storage.outages import CREDENTIALS, Outage
 
 CONNECTIONS = 64
-CONNECT_SECONDS, SILENCE_SECONDS, ATTEMPTS = 5, 30, 6
-CREDENTIALS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, and what they are allowed to do."
+CONNECT_SECONDS, SILENCE_SECONDS = 5, 30
+# What boto3 gives when no endpoint is set. PrivateLink and FIPS endpoints are Amazon's too, and must be kept.
+DEFAULT_ENDPOINT = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
 
 _clients: dict[Hashable, Any] = {}
 _locks: dict[int, threading.RLock] = {}
@@ -31,11 +33,16 @@ class Stored(NamedTuple):
 
 
 def filesystem(uri: str, options: Mapping[str, Any]) -> pafs.FileSystem:
-    """The client for a URI's bucket. The first call makes sure that the bucket can be reached and listed."""
+    """The `client`, with its faults retried and then raised as outages."""
+    return pafs.PyFileSystem(outages.RetryingHandler(client(uri, options)))
+
+
+def client(uri: str, options: Mapping[str, Any]) -> pafs.FileSystem:
+    """Arrow's client for a URI's bucket. The first call makes sure that the bucket can be reached and listed."""
     key = _split(uri)["Bucket"], *sorted(options.items())
     arguments = _once(("checked", *key), lambda: _checked(uri, options))
     # Connections do not survive a fork.
-    return _once(("arrow", os.getpid(), *key), lambda: _arrow(arguments, ATTEMPTS, SILENCE_SECONDS))
+    return _once(("arrow", os.getpid(), *key), lambda: _arrow(arguments, 2 * outages.ATTEMPTS - 2, SILENCE_SECONDS))
 
 
 def get(uri: str) -> Stored | None:
@@ -52,14 +59,23 @@ def put_if(uri: str, body: bytes, etag: str | None) -> str | None:
     """Write an object if it still has this ETag or, given none, is absent. Returns its new ETag, or else None."""
     condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
     with _explained(uri):
-        try:
-            return str(_boto3().put_object(**_split(uri), Body=body, **condition)["ETag"])
-        except _boto3().exceptions.ClientError as error:
-            if error.response["ResponseMetadata"]["HTTPStatusCode"] not in (404, 409, 412):
-                raise
+        for attempt in range(1, outages.ATTEMPTS + 1):
+            try:
+                return str(_boto3().put_object(**_split(uri), Body=body, **condition)["ETag"])
+            except _boto3().exceptions.ClientError as error:
+                if _status(error) in (404, 412):
+                    break
+                # 409 says only that another request was under way, and not that the condition failed.
+                if _status(error) != 409 or attempt == outages.ATTEMPTS:
+                    raise
+                outages.pause(attempt)
     # A write whose answer was lost is sent again, and then fails against itself.
     found = get(uri)
     return found.etag if found and found.body == body else None
+
+
+def _status(error: Any) -> int:
+    return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
 
 
 def _split(uri: str) -> dict[str, str]:
@@ -82,7 +98,7 @@ def _boto3(signed: bool = True) -> Any:
         config = require("botocore.config", "s3").Config(
             connect_timeout=CONNECT_SECONDS,
             read_timeout=SILENCE_SECONDS,
-            retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+            retries={"mode": "standard", "total_max_attempts": outages.ATTEMPTS},
             request_checksum_calculation="when_required",  # Many S3-compatible servers refuse the newer checksums.
             signature_version=None if signed else require("botocore", "s3").UNSIGNED,
         )
@@ -91,12 +107,14 @@ def _boto3(signed: bool = True) -> Any:
     return _once(("boto3", os.getpid(), signed), make)
 
 
-def _arrow(arguments: Mapping[str, Any], attempts: int, silence_seconds: float) -> pafs.FileSystem:
+def _arrow(arguments: Mapping[str, Any], retries: int, silence_seconds: float) -> pafs.FileSystem:
     # Arrow opens as many connections as it has I/O threads.
     pa.set_io_thread_count(max(pa.io_thread_count(), CONNECTIONS))
+    # Arrow never refunds the standard strategy's quota, so that one stops retrying for good after a hundred faults.
+    strategy = pafs.AwsDefaultS3RetryStrategy(retries)
     patience = {"connect_timeout": CONNECT_SECONDS, "request_timeout": silence_seconds}
     try:
-        return pafs.S3FileSystem(**patience | dict(arguments), retry_strategy=pafs.AwsStandardS3RetryStrategy(attempts))
+        return pafs.S3FileSystem(**patience | dict(arguments), retry_strategy=strategy)
     except (TypeError, ValueError):
         raise RobomindError(
             f"storage_options must be arguments of pyarrow.fs.S3FileSystem. Check these: {', '.join(arguments)}."
@@ -112,23 +130,37 @@ def _checked(uri: str, options: Mapping[str, Any]) -> dict[str, Any]:
     endpoint = str(arguments["endpoint_override"])
     host = re.sub(r"^.*@|^\w+://", "", endpoint).partition("/")[0]
     try:
-        if urlsplit(endpoint).netloc.endswith(".amazonaws.com") and "endpoint_override" not in options:
+        if DEFAULT_ENDPOINT.fullmatch(endpoint) and "endpoint_override" not in options:
             # Each bucket answers in its own region only.
             arguments = {"region": options.get("region") or pafs.resolve_s3_region(bucket)} | dict(options)
-        impatient = _arrow(arguments, 1, CONNECT_SECONDS)
+        impatient = _arrow(arguments, 0, CONNECT_SECONDS)
         # Unlike a request for one object, a listing is refused with a reason.
-        impatient.get_file_info(pafs.FileSelector(f"{uri.removeprefix('s3://')}/.none", allow_not_found=True))
+        _probe(impatient, f"{uri.removeprefix('s3://')}/.none")
     except (OSError, pa.ArrowInvalid) as error:
         cause = str(error).rpartition(" operation: ")[2].rstrip(". ")
         if "NETWORK_CONNECTION" in str(error):
             problem = f"{host} does not answer ({cause}). Check AWS_ENDPOINT_URL and the network."
+        elif not outages.OF_THE_CREDENTIALS.search(str(error)):
+            problem = f"{host} fails the request ({cause}). Try again later."
         else:
             problem = f"{host} refuses the request ({cause}). {CREDENTIALS}"
-        raise RobomindError(f"s3://{bucket} cannot be reached: {problem}") from None
+        raise Outage(f"s3://{bucket} cannot be reached: {problem}") from None
     with suppress(OSError):  # Credentials that are limited to a prefix may not ask about the bucket.
         if impatient.get_file_info(bucket).type == pafs.FileType.NotFound:
             raise RobomindError(f"The bucket s3://{bucket} does not exist at {host}. Check its name, or create it.")
     return arguments
+
+
+def _probe(impatient: pafs.FileSystem, folder: str) -> None:
+    """Retried here, and briefly, so that a wrong endpoint is soon reported."""
+    for attempt in range(outages.ATTEMPTS):
+        try:
+            impatient.get_file_info(pafs.FileSelector(folder, allow_not_found=True))
+            return
+        except OSError as error:
+            if attempt + 1 == outages.ATTEMPTS or outages.OF_THE_CREDENTIALS.search(str(error)):
+                raise
+            outages.pause(attempt - 2)
 
 
 @contextmanager
@@ -137,7 +169,8 @@ def _explained(uri: str) -> Iterator[None]:
     try:
         yield
     except errors.ClientError as error:
-        raise RobomindError(f"{uri} was refused ({error.response['Error'].get('Code')}). {CREDENTIALS}") from None
+        remedy = CREDENTIALS if _status(error) in (400, 401, 403) else "The data is not at fault: try again."
+        raise Outage(f"{uri} was refused ({error.response['Error'].get('Code')}). {remedy}") from None
     except (errors.BotoCoreError, ValueError) as error:
         cause = re.sub(r"://\S*@", "://", str(error)).rstrip(".")
-        raise RobomindError(f"{uri} cannot be reached: {cause}. Check the AWS settings and the network.") from None
+        raise Outage(f"{uri} cannot be reached: {cause}. Check the AWS settings and the network.") from None

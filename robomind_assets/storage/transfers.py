@@ -12,7 +12,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
+from robomind_assets.storage import disk
 
 BLOCK_BYTES, CACHED_BLOCKS = 2**17, 256
 PART_BYTES, CONCURRENT_PARTS = 2**23, 8
@@ -26,26 +26,22 @@ def open_source(location: str, options: storage.Options, whole: bool) -> Iterato
             yield file
         elif whole:
             with tempfile.TemporaryFile() as copy:
-                _download(file, copy.fileno())
+                _download(location, options, file.size(), copy.fileno())
                 yield pa.PythonFile(copy, "r")
         else:
             yield pa.PythonFile(_Blocks(file), "r")
 
 
-def _download(file: pa.NativeFile, descriptor: int) -> None:
+def _download(location: str, options: storage.Options, size: int, descriptor: int) -> None:
     def fetch(start: int) -> None:
-        part = memoryview(file.read_at(PART_BYTES, start))
-        try:
+        part = memoryview(storage.read_range(location, start, min(PART_BYTES, size - start), options))
+        with disk.naming_temporary_folder():
             while part:
                 written = os.pwrite(descriptor, part, start)
                 part, start = part[written:], start + written
-        except OSError as error:
-            raise RobomindError(
-                f"{tempfile.gettempdir()} cannot hold an episode from S3: {error}. Set TMPDIR to a larger disk."
-            ) from None
 
     with ThreadPoolExecutor(CONCURRENT_PARTS) as requests:
-        list(requests.map(fetch, range(0, file.size(), PART_BYTES)))
+        list(requests.map(fetch, range(0, size, PART_BYTES)))
 
 
 class _Blocks(io.RawIOBase):

@@ -25,7 +25,8 @@ from robomind_assets.records import RawFile
 from robomind_assets.settings import Settings
 from robomind_assets.settings.curation import Curation
 from robomind_assets.training import dataset
-from robomind_assets.training.loader import Order, Samples
+from robomind_assets.training.loader import Samples
+from robomind_assets.training.order import Order
 from robomind_assets.training.shared_memory import recycled
 
 SMALL = (224, 224)

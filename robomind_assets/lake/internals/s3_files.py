@@ -14,11 +14,10 @@ from robomind_assets import storage
 from robomind_assets.errors import RobomindError
 from robomind_assets.lake import lease
 from robomind_assets.storage import s3
+from robomind_assets.storage.outages import Outage
 
 # Without it, each catalog that pypaimon makes for itself starts a client of its own, and looks for EC2's metadata.
 LAZY_CLIENT = {"resolving-file-io.enabled": "true"}
-# Under the lock, a commit that meets another has lost its lease, and must not be laid over it.
-NO_RETRIES = {"commit.max-retries": "0"}
 METADATA_FOLDER = re.compile(r"\.db/(\w+/(schema|snapshot))(/[^/]*)?$")
 
 
@@ -48,6 +47,9 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
 
     def new_output_stream(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_output_stream(self.to_filesystem_path(path), compression=None)
+
+    def mkdirs(self, path: str) -> bool:
+        return True
 
     def write_parquet(self, path: str, data: pa.Table, *arguments: Any, **options: Any) -> None:
         super().write_parquet(path, data, *arguments, write_page_checksum=True, **options)
@@ -79,11 +81,15 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
 
     def delete(self, path: str, recursive: bool = False) -> bool:
         with self._changing(path, unconfirmed_seconds=1):
-            return bool(super().delete(path, recursive))
+            try:
+                self.filesystem.delete_file(self.to_filesystem_path(path))
+            except FileNotFoundError:
+                return False
+            return True
 
     def delete_quietly(self, path: str) -> None:
         """For a writer's own staged files, which it may remove with or without the lease."""
-        with suppress(OSError):
+        with suppress(OSError, Outage):
             self.filesystem.delete_file(self.to_filesystem_path(path))
 
     def _recalled(self, read: Callable[[str], Any], path: str) -> Any:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from robomind_assets.layout import Camera
 from robomind_assets.records import ReleasedEpisode
 from robomind_assets.reports.dataset.folder import RECORDINGS
 from robomind_assets.reports.dataset.recordings import INCOMPLETE, THUMBNAIL
@@ -25,7 +24,7 @@ def colour_samples(episodes: Sequence[ReleasedEpisode], recordings: Sequence[str
     best: dict[str, tuple[bool, ColourSample]] = {}
     for episode, recording in zip(episodes, recordings, strict=True):
         for camera in episode.streams.colour_cameras[:1]:
-            order = _swapping_order(camera)
+            order = camera.opposite_order
             faulty = recording.endswith(INCOMPLETE) or any(f["stream"] == camera.key for f in episode.findings)
             if order not in best or faulty < best[order][0]:
                 picture = f"{RECORDINGS}/{recording}/{THUMBNAIL}"
@@ -33,19 +32,7 @@ def colour_samples(episodes: Sequence[ReleasedEpisode], recordings: Sequence[str
     return [sample for _, sample in best.values()]
 
 
-def _swapping_order(camera: Camera) -> str:
-    """With "standard", raw pixels are read as "rgb" and encoded pictures as "bgr"."""
-    standard = "rgb" if camera.encoding in ("raw", "packed") else "bgr"
-    current = standard if camera.colour_order == "standard" else camera.colour_order
-    return "bgr" if current == "rgb" else "rgb"
-
-
 def assumed_rate(episodes: Sequence[ReleasedEpisode]) -> tuple[float, int] | None:
     """The commonest rate that is assumed, and how many episodes have an assumed one."""
     rates = Counter(episode.fps for episode in episodes if episode.streams.fps_assumed)
     return (rates.most_common(1)[0][0], rates.total()) if rates else None
-
-
-def settings_table(dataset: str) -> str:
-    """The dataset's heading in robomind.toml. A key that is not ASCII needs quotes."""
-    return f"[datasets.{dataset}]" if dataset.isascii() else f'[datasets."{dataset}"]'

@@ -10,6 +10,7 @@ from robomind_assets.lake.release import Release
 from robomind_assets.layout import ACTION, Array
 from robomind_assets.records import ReleasedEpisode
 from robomind_assets.reports.dataset.sampling import severest_first
+from robomind_assets.training.segments import Segments
 
 SPLITS = ("train", "val")
 BINS = 32
@@ -114,6 +115,7 @@ def actions(release: Release) -> tuple[list[Histogram], bool]:
             np.sort(np.random.default_rng(0).integers(0, ends[-1], limit)) if ends[-1] > limit else np.arange(ends[-1])
         )
         owner = np.searchsorted(ends, chosen, side="right")
-        values[split] = release.canonical(ACTION)[chosen + (release.starts[:-1] + stop - ends)[owner]]
+        rows = chosen + (release.starts[:-1] + stop - ends)[owner]
+        values[split] = Segments.of_table(release.episodes).canonical(ACTION, rows, release.canonical)
     columns = ({split: array[:, component] for split, array in values.items()} for component in range(len(names)))
     return [Histogram.of(name, column) for name, column in zip(names, columns, strict=True)], sampled

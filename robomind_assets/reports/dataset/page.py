@@ -15,6 +15,7 @@ from robomind_assets.records import ReleasedEpisode
 from robomind_assets.reports import templates
 from robomind_assets.reports.dataset import assumptions, overview, sampling
 from robomind_assets.reports.dataset.folder import NOTES, PAGE, as_script, keep_only, write_whole
+from robomind_assets.settings import heading
 
 SOURCE = Path(__file__).parent
 EPISODES_PER_NOTE = 100
@@ -55,7 +56,7 @@ def write_page(
         lag_seconds=lag_seconds,
         colour_samples=assumptions.colour_samples(ranked, recordings),
         assumed_rate=assumptions.assumed_rate(ranked),
-        settings_table=assumptions.settings_table(release.dataset),
+        settings_table=heading(release.dataset),
         rejected=release.rejected.slice(0, MAX_ROWS_SHOWN).to_pylist(),
         previous=previous,
         changes=changes,

@@ -16,6 +16,8 @@ from robomind_assets.sources.hdf5.file import open_file, reading
 from robomind_assets.sources.hdf5.paths import find
 from robomind_assets.sources.hdf5.sidecars import Labeller
 
+ROW_NUMBERS = ()
+
 __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
 
 

@@ -12,7 +12,7 @@ from robomind_assets.layout import Array, Camera, Clock, ColourOrder, Layout, Re
 from robomind_assets.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import Robot
-from robomind_assets.sources.base import MAX_FRAMES, Description
+from robomind_assets.sources.base import MAX_FRAMES, Description, identifying_signals, signals_digest
 from robomind_assets.sources.hdf5 import clock, pictures, robots, written
 from robomind_assets.sources.hdf5.file import File, open_file, reading
 from robomind_assets.sources.hdf5.links import Tree
@@ -88,7 +88,8 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
             skipped=tuple(sorted(left_out - {robot.instruction} if instruction else left_out)),
         )
         fps = None if ticks is None else clock.rate(ticks)
-        return Description(layout, count, fps, instruction)
+        values = {each.name: aligned(datasets[each.name][rows], count) for each in identifying_signals(layout)}
+        return Description(layout, count, fps, instruction, signals_digest(count, values))
 
 
 def _identify(raw: RawFile, tree: Tree, settings: DatasetSettings) -> str:

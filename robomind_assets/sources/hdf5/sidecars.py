@@ -15,6 +15,7 @@ from robomind_assets.errors import RobomindError, first_problem
 from robomind_assets.records import RawFile, Step
 from robomind_assets.sources.base import Labels
 from robomind_assets.sources.hdf5.paths import SPLITS, Place
+from robomind_assets.storage.outages import AccessDenied
 
 INSTRUCTIONS = re.compile(r"RoboMIND_v[\d_]+instr\.csv", re.IGNORECASE)
 ANNOTATIONS = "language_description_annotation_json"
@@ -56,7 +57,7 @@ class Labeller:
         instructions, steps = ({}, {}) if not parent or parent.endswith("/") else self._beside(parent, embodiment)
         try:
             names = storage.children(folder, self._options)
-        except OSError:
+        except (OSError, AccessDenied):
             names = []  # Folders above the data may be closed to us.
         for name in names:
             path = f"{folder}/{name}"

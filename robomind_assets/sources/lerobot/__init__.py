@@ -21,6 +21,8 @@ from robomind_assets.sources.lerobot.listing import Place, list_episodes
 
 __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
 
+ROW_NUMBERS = ("index", "task_index")
+
 
 def find(listing: Listing) -> Iterator[Found]:
     def found(folder: str, raw_files: Callable[[DatasetSettings], Iterator[RawFile]]) -> Found:
@@ -94,6 +96,6 @@ def interpret(found: Description, settings: DatasetSettings) -> Description:
 def labeller(settings: DatasetSettings) -> Callable[[RawFile], Labels]:
     def label(raw: RawFile) -> Labels:
         place = Place.model_validate_json(raw.detail)
-        return Labels(task=place.tasks[0][1] if place.tasks else "", split=place.split)
+        return Labels(task=raw.source_instruction or (place.tasks[0][1] if place.tasks else ""), split=place.split)
 
     return label

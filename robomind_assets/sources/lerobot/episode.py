@@ -12,7 +12,7 @@ from robomind_assets.errors import BadEpisode, UnreadableEpisode
 from robomind_assets.layout import TASK, Array, Camera, Clock, Episode, Layout, PictureStream, Quantisation, Signal
 from robomind_assets.records import RawFile
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.sources.base import MAX_FRAMES, Description
+from robomind_assets.sources.base import MAX_FRAMES, Description, identifying_signals, signals_digest
 from robomind_assets.sources.lerobot import images, metadata, values
 from robomind_assets.sources.lerobot.files import CORRECT, Folder
 from robomind_assets.sources.lerobot.info import BOOKKEEPING, INFO, POSITIONS, TIMESTAMP, Feature, info_at
@@ -35,8 +35,7 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
             raise BadEpisode(f"{source.file} has no column {name}. Correct meta/info.json, or `ignore` the feature.")
     table = source.table(signals)
     signals = [values.with_shape_of_rows(features[each.name], each, table[each.name]) for each in signals]
-    for signal in signals:
-        source.signal(table, signal)
+    arrays = {signal.name: source.signal(table, signal) for signal in signals}
     source.check_order(table)
     videos = {key: source.video(key, table) for key in info.videos}
     cameras = tuple(source.camera(key, each, videos.get(key)) for key, each in features.items() if each.is_picture)
@@ -54,7 +53,8 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
         skipped=tuple(sorted({*source.columns, *features} - kept)),
         contract=tuple(info.contract.items()),
     )
-    return Description(layout, count, info.fps, tasks[0] or None)
+    identifying = {signal.name: arrays[signal.name][:count] for signal in identifying_signals(layout)}
+    return Description(layout, count, info.fps, tasks[0] or None, signals_digest(count, identifying))
 
 
 @contextmanager

@@ -28,6 +28,9 @@ class Engine(Protocol):
     def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R | WorkerDied]]:
         """Each task with its result, as they finish. A task may run twice, but yields one result."""
 
+    def expect_sources(self, paths: Sequence[str]) -> None:
+        """Say which sources tasks will read, so that a worker that cannot see them is not taken for a bad file."""
+
     def close(self) -> None: ...
 
 

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from typing import Any, ClassVar, TypeVar
 
@@ -75,6 +75,9 @@ class LocalEngine:
         finally:
             # No worker may still be writing when the dataset's lock is released.
             wait([future for future in running if not future.cancel()])
+
+    def expect_sources(self, paths: Sequence[str]) -> None:
+        """These workers see what this process sees."""
 
     def close(self) -> None:
         """Stop a `map` in another thread. The pool is the whole process's, and its workers leave when idle."""

@@ -5,7 +5,7 @@ import pickle
 import random
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -54,6 +54,7 @@ class RayEngine:
         self._address = settings.ray_address or os.environ.get("RAY_ADDRESS")
         self._local_workers = LocalEngine(settings.workers).workers
         self._probe: str | None = None
+        self._sources: list[str] = []
 
     @property
     def workers(self) -> int:
@@ -169,9 +170,12 @@ class RayEngine:
         self._context = self._ray.put(pickle.dumps((self._needs(), _inherited() if own else None)))
         self._remote = self._ray.remote(max_retries=0)(run)
 
+    def expect_sources(self, paths: Sequence[str]) -> None:
+        self._sources = list(paths)
+
     def _needs(self) -> Needs:
         options = self._settings.dataset(self._db.dataset).storage_options
-        paths = [raw.path for raw in self._db.rows(RawFile) if raw.present]
+        paths = self._sources or [raw.path for raw in self._db.rows(RawFile) if raw.present]
         seen = (path for path in paths[:: len(paths) // SAMPLED_SOURCES + 1] if _sees(path, options))
         needs = Needs(f"{self._db.folder}/{PROBE}-{uuid.uuid4().hex}", tuple(seen), tuple(options.items()))
         storage.write_bytes(needs.probe, b"")
