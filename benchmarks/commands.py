@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.timing import ROBOMIND, print_table, run, size, warm
-from robomind_assets import settings, sources
+from robomind_assets import formats, settings
 from robomind_assets.training.lerobot.trainer import default_arguments
 
 OPEN = "import sys, robomind_assets as rm; data = rm.open(sys.argv[1]); data.episodes(), data.statistics()"
@@ -18,7 +18,7 @@ TRIAL = ("--steps=3", "--batch_size=2", "--num_workers=1", "--policy.pretrained_
 
 
 def timings(data: Path, scratch: Path) -> Iterator[tuple[str, str]]:
-    (name,) = sources.dataset_names(settings.load(data=data))
+    (name,) = formats.dataset_names(settings.load(data=data))
     warehouse, python = scratch / "warehouse", (sys.executable, "-c")
     materialize = ("asset", "materialize", "-f", "definitions.py", "--select", "*release", "--partition", name)
     commands = {

@@ -17,7 +17,7 @@ import numpy as np
 import robomind_assets as rm
 from benchmarks.timing import print_table, size, warm
 from robomind_assets import demo
-from robomind_assets.layout import Array
+from robomind_assets.model.layout import Array
 
 EPISODES, FRAMES, BATCH, BATCHES = 6, 200, 16, 15
 RENDITION = (224, 224)

@@ -8,20 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from robomind_assets import settings, sources
+from robomind_assets import formats, settings
+from robomind_assets.execution.context import BuildContext, open_build
+from robomind_assets.pipeline.canonical_actions import derive_canonical_actions
+from robomind_assets.pipeline.episode_quality import check_episodes
+from robomind_assets.pipeline.episodes import describe_episodes
+from robomind_assets.pipeline.frames import store_frames
+from robomind_assets.pipeline.raw_files import list_raw_files
+from robomind_assets.pipeline.release import publish_release
+from robomind_assets.pipeline.train_statistics import refresh_train_statistics
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.quality import Quality
-from robomind_assets.stages.canonical_actions import derive_canonical_actions
-from robomind_assets.stages.episode_quality import check_episodes
-from robomind_assets.stages.episodes import describe_episodes
-from robomind_assets.stages.frames import store_frames
-from robomind_assets.stages.raw_files import list_raw_files
-from robomind_assets.stages.release import publish_release
-from robomind_assets.stages.run import Run, open_run
-from robomind_assets.stages.train_statistics import refresh_train_statistics
 
 
-def timed(run: Run, *stages: Callable[[Run], object]) -> float:
+def timed(run: BuildContext, *stages: Callable[[BuildContext], object]) -> float:
     started = time.perf_counter()
     for stage in stages:
         stage(run)
@@ -31,13 +31,13 @@ def timed(run: Run, *stages: Callable[[Run], object]) -> float:
 def build(corpus: Path, warehouse: str, link: bool, decode_all: bool) -> dict[str, float]:
     """Seconds spent in the checks and in all the other stages of one build of the corpus's first dataset."""
     chosen = settings.load(data=corpus, warehouse=warehouse, link=link)
-    name = sources.dataset_names(chosen, [])[0]
+    name = formats.dataset_names(chosen, [])[0]
     chosen = chosen.model_copy(update={"datasets": {name: DatasetSettings(quality=Quality(decode_all=decode_all))}})
-    with open_run(chosen, name) as run:
+    with open_build(chosen, name) as run:
         others = timed(run, list_raw_files, describe_episodes, store_frames, derive_canonical_actions)
         checks = timed(run, check_episodes)
         others += timed(run, refresh_train_statistics, publish_release)
-    with open_run(chosen, name) as run:
+    with open_build(chosen, name) as run:
         # In a build, earlier stages have read these tables already.
         episodes = len(run.stored_episodes())
         again = timed(run, check_episodes)

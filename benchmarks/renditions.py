@@ -9,9 +9,9 @@ import simplejpeg
 
 import robomind_assets as rm
 from benchmarks.timing import print_table
-from robomind_assets.layout import Array
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import ClipReader
+from robomind_assets.model.layout import Array
 
 SIZE, QUALITY, FRAME_STEP = (224, 224), 90, 25
 

@@ -21,10 +21,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import print_table
-from robomind_assets import sources
-from robomind_assets.lake import cache
-from robomind_assets.stages import frames, maintenance, verification
-from robomind_assets.stages.engines.local import LocalEngine
+from robomind_assets import formats
+from robomind_assets.execution.engines.local import LocalEngine
+from robomind_assets.lake.read import cache
+from robomind_assets.maintenance.gc import command as maintenance
+from robomind_assets.maintenance.verify import command as verification
+from robomind_assets.pipeline import frames
 from tests.factories import Project
 
 Costs = dict[str, tuple[float, float]]
@@ -123,7 +125,7 @@ def main() -> None:
     columns: list[Costs] = []
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["ROBOMIND_CACHE"] = f"{scratch}/cache"
-        (dataset,) = sources.dataset_names(Project(Path(scratch), corpus).settings(), ())
+        (dataset,) = formats.dataset_names(Project(Path(scratch), corpus).settings(), ())
         project = Project(Path(scratch), dataset=dataset)
         for done, size in ((0, small), (small, large)):
             new = files[done : size - 1]

@@ -6,18 +6,18 @@ Names load on first use, so that training never imports Dagster and building nev
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
+from robomind_assets.model.errors import RobomindError
 
 if TYPE_CHECKING:
     from robomind_assets.building import build
+    from robomind_assets.dataset.encoded import decode
+    from robomind_assets.dataset.lerobot.meta import Meta as LeRobotMeta
+    from robomind_assets.dataset.normalizer import Normalizer
     from robomind_assets.defs import definitions
-    from robomind_assets.training.dataset import Dataset, open
-    from robomind_assets.training.encoded import decode
+    from robomind_assets.reading import Dataset, open
     from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
-    from robomind_assets.training.lerobot.meta import Meta as LeRobotMeta
     from robomind_assets.training.mixture import Mixture as mix
-    from robomind_assets.training.normalizer import Normalizer
 
 __all__ = [
     "Dataset",
@@ -33,15 +33,15 @@ __all__ = [
 ]
 
 _LAZY = {
-    "Dataset": "training.dataset:Dataset",
-    "LeRobotMeta": "training.lerobot.meta:Meta",
-    "Normalizer": "training.normalizer:Normalizer",
+    "Dataset": "reading:Dataset",
+    "LeRobotMeta": "dataset.lerobot.meta:Meta",
+    "Normalizer": "dataset.normalizer:Normalizer",
     "build": "building:build",
-    "decode": "training.encoded:decode",
+    "decode": "dataset.encoded:decode",
     "definitions": "defs:definitions",
     "lerobot": "training.lerobot.facade:LeRobotFrames",
     "mix": "training.mixture:Mixture",
-    "open": "training.dataset:open",
+    "open": "reading:open",
 }
 _NEED_TORCH = {"decode", "lerobot", "mix"}
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from robomind_assets import formats
 from robomind_assets import settings as configuration
-from robomind_assets import sources
-from robomind_assets.errors import RobomindError
-from robomind_assets.lake import places
-from robomind_assets.records import EpisodeRow
+from robomind_assets.execution import stored_settings
+from robomind_assets.execution.context import open_build
+from robomind_assets.execution.progress import Progress
+from robomind_assets.lake import paths
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import EpisodeRow
+from robomind_assets.pipeline.head_start import head_start
 from robomind_assets.settings import Settings
-from robomind_assets.stages import stored_settings
-from robomind_assets.stages.head_start import head_start
-from robomind_assets.stages.progress import Progress
-from robomind_assets.stages.run import open_run
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Built:
 
 def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
     """A dataset that is named may be one whose sources are all gone. With no folder given, all are built again."""
-    built = places.dataset_names(settings.warehouse)
+    built = paths.dataset_names(settings.warehouse)
     if named and set(named) <= set(built):
         return list(dict.fromkeys(named))
     if built and not (named or settings.data or any(each.path for each in settings.datasets.values())):
@@ -59,7 +59,7 @@ def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
     for name in named:
         if "/" in name or (not settings.data and name not in settings.datasets and Path(name).is_dir()):
             raise RobomindError(f"{name} is a folder, not a dataset's name. Write --data {shlex.quote(name)}")
-    return sources.dataset_names(stored_settings.for_discovery(settings), named)
+    return formats.dataset_names(stored_settings.for_discovery(settings), named)
 
 
 def build_dataset(
@@ -69,11 +69,11 @@ def build_dataset(
     loading: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Built:
     """`loading` surrounds the import of Dagster."""
-    with open_run(settings, dataset, progress) as run, head_start(run) as started:
+    with open_build(settings, dataset, progress) as build, head_start(build) as started:
         with loading():
             from robomind_assets.defs.in_process import materialize_release
-        results = materialize_release(run, started)
-        kept = {row.episode_key: row.source_fault for row in run.db.rows(EpisodeRow) if row.source_fault}
+        results = materialize_release(build, started)
+        kept = {row.episode_key: row.source_fault for row in build.db.rows(EpisodeRow) if row.source_fault}
     if "release" not in results:
         return Built(dataset)
     listed, ingested, published = results["raw_files"], results["frames"], results["release"]
@@ -95,8 +95,8 @@ def build_dataset(
         moved=listed.moved,
         kept=list(kept),
         duplicates=listed.duplicates,
-        settings_file=run.in_force.row.file,
-        settings_recalled=run.in_force.recalled,
+        settings_file=build.in_force.row.file,
+        settings_recalled=build.in_force.recalled,
         settings_changed=listed.settings_changed,
     )
 

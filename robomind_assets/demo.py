@@ -9,7 +9,7 @@ import cv2
 import h5py
 import numpy as np
 
-from robomind_assets.layout import Array
+from robomind_assets.model.layout import Array
 
 DATASET = "h5_agilex_3rgb"
 SIZE = (120, 160)

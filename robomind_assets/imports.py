@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -11,16 +11,16 @@ import numpy as np
 
 import robomind_assets as rm
 from robomind_assets import demo, settings
+from robomind_assets.execution.context import open_build
 from robomind_assets.lake.database import Database
-from robomind_assets.stages.canonical_actions import derive_canonical_actions
-from robomind_assets.stages.episode_quality import check_episodes
-from robomind_assets.stages.episodes import describe_episodes
-from robomind_assets.stages.frames import store_frames
-from robomind_assets.stages.raw_files import list_raw_files
-from robomind_assets.stages.release import publish_release
-from robomind_assets.stages.renditions import make_renditions
-from robomind_assets.stages.run import open_run
-from robomind_assets.stages.train_statistics import refresh_train_statistics
+from robomind_assets.pipeline.canonical_actions import derive_canonical_actions
+from robomind_assets.pipeline.episode_quality import check_episodes
+from robomind_assets.pipeline.episodes import describe_episodes
+from robomind_assets.pipeline.frames import store_frames
+from robomind_assets.pipeline.raw_files import list_raw_files
+from robomind_assets.pipeline.release import publish_release
+from robomind_assets.pipeline.renditions import make_renditions
+from robomind_assets.pipeline.train_statistics import refresh_train_statistics
 
 CHECKOUT = Path(__file__).parent.parent
 SHARED = CHECKOUT.parent / "shared"
@@ -110,7 +110,7 @@ class Project:
         return settings.load(self.config, **{"data": self.data, "warehouse": self.warehouse, "workers": 2} | options)
 
     def run(self, **options):
-        return open_run(self.settings(**options), self.dataset)
+        return open_build(self.settings(**options), self.dataset)
 
     def build(self, stages=STAGES, **options):
         """Run the stages without Dagster, which is quicker, and return each one's result by its name."""

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from pypaimon import CatalogFactory
 
-from robomind_assets.stages import maintenance, verification
-from robomind_assets.stages.engines.local import LocalEngine
+from robomind_assets.execution.engines.local import LocalEngine
+from robomind_assets.maintenance.gc import command as maintenance
+from robomind_assets.maintenance.verify import command as verification
 from tests import oracle
 from tests.factories import Project
 
@@ -103,7 +104,7 @@ def assert_holds(project, paths, release=None):
     oracle.assert_statistics(data.statistics()["action"], actions)
 
 
-def assert_no_litter(project):
+def assert_no_orphans(project):
     needed = set().union(*(data_files(project, name) for name in [None, *releases(project)]))
     assert set(folder(project, "frames").glob("bucket-0/*")) == needed
     assert not project.files("*.tmp")
@@ -112,7 +113,7 @@ def assert_no_litter(project):
 def in_victim(function, *arguments):
     """Run a function in a process that may die, forked from one that has done the imports. Gives its exit code."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "robomind_assets.sources.hdf5", "pandas", "pyarrow.dataset"])
+    context.set_forkserver_preload([__name__, "robomind_assets.formats.hdf5", "pandas", "pyarrow.dataset"])
     victim = context.Process(target=_victim, args=(dict(os.environ), function, arguments))
     victim.start()
     victim.join(300)

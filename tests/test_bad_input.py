@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.records import ReleasedEpisode
+from robomind_assets.model.records import ReleasedEpisode
 from tests import oracle
 from tests.factories import AGILEX, FRONT, agilex_episode
 from tests.test_building import assert_holds, both_modes

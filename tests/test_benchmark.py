@@ -25,7 +25,7 @@ import dagster as dg
 
 import robomind_assets as rm
 from robomind_assets import cli
-from robomind_assets.benchmark import environment, hdf5, laboratory, page, report
+from robomind_assets.benchmark import environment, hdf5, isolated_runner, page, report
 from robomind_assets.benchmark.act import Trainer
 from robomind_assets.benchmark.compare import GATES, METRICS, compare
 from robomind_assets.benchmark.experiment import BACKENDS, Result
@@ -33,8 +33,8 @@ from robomind_assets.benchmark.measure import fingerprint, measure, open_split
 from robomind_assets.benchmark.prepare import prepare
 from robomind_assets.defs import all_assets, automation
 from robomind_assets.defs.resources import Robomind
-from robomind_assets.lake.release import Release
-from robomind_assets.records import RawFile
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.records import RawFile
 from robomind_assets.settings.benchmark import Benchmark
 from tests import oracle
 from tests.factories import FRONT, Project, is_red
@@ -293,7 +293,7 @@ def test_prepare_run_and_compare(built, experiment, pair, tmp_path, monkeypatch)
     replay = SimpleNamespace(
         run=lambda *asked: next(each for each in results if (each.experiment, each.backend) == asked)
     )
-    monkeypatch.setattr(laboratory, "open_laboratory", lambda: nullcontext(replay))
+    monkeypatch.setattr(isolated_runner, "open_laboratory", lambda: nullcontext(replay))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(rm.RobomindError, match="prepare` first"):
         command("run", "hdf5")

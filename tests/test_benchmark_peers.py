@@ -10,26 +10,28 @@ import pytest
 
 pytest.importorskip("torch")
 
-from robomind_assets.benchmark.peers import race, stores
-from robomind_assets.benchmark.peers.contenders import Field
-from robomind_assets.errors import RobomindError
-from robomind_assets.stages.run import open_run
+from benchmarks.peers import compare_readers, stores
+from benchmarks.peers.readers import Field
+from robomind_assets.execution.context import open_build
+from robomind_assets.model.errors import RobomindError
 from tests.factories import STAGES, Project, robomind
 
 SMALL = "benchmark = {horizon = 3, batch_size = 2}"
 
 
 def build(settings, name):
-    with open_run(settings, name) as run:
+    with open_build(settings, name) as run:
         for stage in STAGES:
             stage(run)
 
 
 def run(project, *keys, note=print):
     """Only these lines, in this process."""
-    lines, rivals = {key: race.LINES[key] for key in ("ours", *keys)}, {"ours": keys}
-    with mock.patch.dict(os.environ), mock.patch.multiple(race, LINES=lines, RIVALS=rivals):
-        return race.race(project.settings(), project.dataset, project.root / "work", 2, 0, build, note).markdown()
+    lines, rivals = {key: compare_readers.LINES[key] for key in ("ours", *keys)}, {"ours": keys}
+    with mock.patch.dict(os.environ), mock.patch.multiple(compare_readers, LINES=lines, RIVALS=rivals):
+        return compare_readers.compare_readers(
+            project.settings(), project.dataset, project.root / "work", 2, 0, build, note
+        ).markdown()
 
 
 def test_every_installed_peer_is_timed_on_the_same_windows(corpus, tmp_path, monkeypatch):
@@ -39,7 +41,7 @@ def test_every_installed_peer_is_timed_on_the_same_windows(corpus, tmp_path, mon
     standings = json.loads(robomind("benchmark", "peers", *options, cwd=tmp_path).stdout)
     lines, needs = standings["lines"], {"lerobot_mp4": "datasets", "lerobot_lance": "lerobot_lancedb"}
     assert "2 episodes, 8 frames" in standings["setting"]
-    assert lines.keys() == race.LINES.keys()
+    assert lines.keys() == compare_readers.LINES.keys()
     absent = {key for key, module in needs.items() if not find_spec(module)}
     assert {key for key, line in lines.items() if len(line["rates"]) != 3} == absent
     assert lines["pypaimon"]["size_bytes"] > 0 < lines["pypaimon"]["conversion_seconds"]

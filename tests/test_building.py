@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.records import EpisodeRow
+from robomind_assets.model.records import EpisodeRow
 from tests import oracle
 from tests.factories import CAMERAS, STAGES
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.stages.head_start import head_start
+from robomind_assets.pipeline.head_start import head_start
 from tests.factories import AGILEX, Project, robomind
 
 

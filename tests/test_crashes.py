@@ -21,7 +21,7 @@ import h5py
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.stages import frames as frames_stage
+from robomind_assets.pipeline import frames as frames_stage
 from tests import faults
 from tests.factories import STAGES, Project
 from tests.faults import add, clone, content, releases
@@ -116,7 +116,7 @@ def assert_survives(project, told):
     )
     assert (releases(project)[-1], results["publish_release"].new) == (told.last, told.last not in published)
     faults.gc(project)
-    faults.assert_no_litter(project)
+    faults.assert_no_orphans(project)
     assert content(project, told.last) == final
     assert faults.verify(project).problems == []
 
@@ -194,7 +194,7 @@ def test_a_source_that_changes_while_it_is_read(project):
     assert faults.in_victim(_build_while_a_source_changes, project, paths[1], later) == 0
     faults.assert_holds(project, paths[::2])
     assert "changed or vanished" in project.open().rejected()["reason"][0].as_py()
-    faults.assert_no_litter(project)
+    faults.assert_no_orphans(project)
     assert project.build()["store_frames"].stored == 1
     faults.assert_holds(project, paths)
 
@@ -226,7 +226,7 @@ def test_a_worker_that_dies_inside_hdf5(project):
     assert "crashed" in project.open().rejected()["reason"][0].as_py()
     assert project.build()["store_frames"].stored == 1
     faults.gc(project)
-    faults.assert_no_litter(project)
+    faults.assert_no_orphans(project)
     faults.assert_holds(project, paths)
 
 

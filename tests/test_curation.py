@@ -7,7 +7,7 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets import demo
-from robomind_assets.lake import differences
+from robomind_assets.lake.read import differences
 from tests import oracle
 
 

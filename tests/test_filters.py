@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robomind_assets as rm
-from robomind_assets.filters import matching
+from robomind_assets.dataset.filters import matching
 
 EPISODES = pa.table(
     {

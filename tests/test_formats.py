@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robomind_assets as rm
-from robomind_assets import demo, settings, sources
+from robomind_assets import demo, formats, settings
+from robomind_assets.defs.preview import preview
+from robomind_assets.formats.hdf5 import clock
+from robomind_assets.formats.inspection import inspect
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.sources.hdf5 import clock
-from robomind_assets.sources.inspection import inspect
-from robomind_assets.stages.splits import by_hash
-from robomind_assets.stages.preview import preview
+from robomind_assets.model.splits import by_hash
 from tests import oracle
 from tests.factories import Project, is_red, scene
 from tests.test_building import both_modes
@@ -64,7 +64,7 @@ def test_a_corpus_builds_with_no_configuration(corpus, tmp_path, kind, link):
         key.removeprefix("data/"): each | {"path": root / key}
         for key, each in json.loads((root / "expected.json").read_text()).items()
     }
-    names = sources.dataset_names(settings.load(data=root))
+    names = formats.dataset_names(settings.load(data=root))
     assert set(names) == {key.partition("/")[0] for key in expected}
     for name in names:
         project = Project(tmp_path, root, name)

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.formats.hdf5 import heap, sidecars
 from robomind_assets.media import mp4, payloads, pictures
-from robomind_assets.sources.hdf5 import heap, sidecars
+from robomind_assets.model.errors import RobomindError
 from tests import faults, test_heap, test_video
 
 CASES = int(os.environ.get("FUZZ_CASES", 1000))

@@ -10,8 +10,10 @@ from pypaimon import CatalogFactory, Schema
 
 import robomind_assets as rm
 from robomind_assets import storage
-from robomind_assets.lake import database, internals, places, publishing
-from robomind_assets.lake.release import Release
+from robomind_assets.lake import database, paimon
+from robomind_assets.lake import paths as places
+from robomind_assets.lake.read.release import Release
+from robomind_assets.lake.write import publishing
 from robomind_assets.media.clips import ClipReader
 from tests import faults
 from tests.factories import FRONT, Project, robomind
@@ -64,7 +66,7 @@ def test_dropping_releases_frees_dead_groups_and_other_engines_still_read(built)
     assert json.loads(robomind(*arguments).stdout)[0]["dropped"] == ["v1", "v2"]
     assert not any(old in path.read_bytes() for path in project.files("*.blob"))
     assert not project.files("tag-v[12]")
-    faults.assert_no_litter(project)
+    faults.assert_no_orphans(project)
     faults.assert_holds(project, paths)
     with pytest.raises(rm.RobomindError, match="Unknown release 'v1'"):
         project.open("v1")
@@ -137,7 +139,7 @@ def test_after_a_run_that_died_between_two_commits(project, monkeypatch, dies_in
     freed = gc(project).freed_bytes_by_kind
     assert freed["tags" if dies_in == "release" else "data"] > 0
     assert not project.files("tag-v2")
-    faults.assert_no_litter(project)
+    faults.assert_no_orphans(project)
     assert project.build()["store_frames"].stored == (dies_in == "frames")
     faults.assert_holds(project, paths, "v2")
 
@@ -174,17 +176,17 @@ def test_an_unreadable_manifest_stops_it_before_it_removes_anything(built):
 
 
 def test_older_manifests_are_searched_only_for_files_that_the_newest_snapshot_lacks(project, monkeypatch):
-    monkeypatch.setattr(internals.manifests, "MOST_MANIFESTS", 4)
+    monkeypatch.setattr(paimon.manifests, "MOST_MANIFESTS", 4)
     for name in "abcde":
         add(project, name)
         project.build()
-    read, reader = [], internals.Manifests._read_changes
+    read, reader = [], paimon.Manifests._read_changes
 
     def noting(self, name):
         read.extend(folder(project, "frames").glob(f"manifest/{name}"))
         return reader(self, name)
 
-    monkeypatch.setattr(internals.Manifests, "_read_changes", noting)
+    monkeypatch.setattr(paimon.Manifests, "_read_changes", noting)
     gc(project)
     newest = len(read)
     (folder(project, "frames") / "bucket-0" / f"data-{uuid.uuid4()}-0.blob").write_text("x")

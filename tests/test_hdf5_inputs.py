@@ -14,14 +14,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robomind_assets as rm
-from robomind_assets import settings, sources
-from robomind_assets.errors import BadEpisode
-from robomind_assets.lake.status import status
+from robomind_assets import formats, settings
+from robomind_assets.formats import hdf5
+from robomind_assets.formats.inspection import inspect
+from robomind_assets.maintenance.status import status
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.records import RawFile
+from robomind_assets.model.errors import BadEpisode
+from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.sources import hdf5
-from robomind_assets.sources.inspection import inspect
 from tests import inputs
 from tests.factories import Project, is_red, robomind
 from tests.s3_server import upload
@@ -412,7 +412,7 @@ def test_the_starter_settings_build_robotwin_with_each_joint_once(tmp_path):
     inputs.robotwin_raw(project.data / "blocks")
     (found,) = inspect(str(project.data / "blocks"), settings.load())
     project.config.write_text(found.starter)
-    assert sources.dataset_names(project.settings()) == ["blocks"]
+    assert formats.dataset_names(project.settings()) == ["blocks"]
     project.build()
     data = project.open()
     with h5py.File(project.data / "blocks/data/episode0.hdf5") as h5:

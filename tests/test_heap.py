@@ -9,12 +9,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from robomind_assets.errors import BadEpisode
-from robomind_assets.layout import Camera
+from robomind_assets.formats.hdf5 import heap, pictures
+from robomind_assets.formats.hdf5.file import open_file
 from robomind_assets.media import payloads
 from robomind_assets.media.pictures import decode, encode_jpeg
-from robomind_assets.sources.hdf5 import heap, pictures
-from robomind_assets.sources.hdf5.file import open_file
+from robomind_assets.model.errors import BadEpisode
+from robomind_assets.model.layout import Camera
 
 ANY_BYTES = Camera(key="k", source="stream", kind="depth", height=0, width=0, encoding="unknown")
 lengths = st.lists(st.sampled_from([0, 1, 7, 8, 9, 500, 4064, 4080, 4096, 70_000]), min_size=1, max_size=12)

@@ -10,7 +10,7 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets.lake.database import Database
-from robomind_assets.records import RawFile, SettingsRow
+from robomind_assets.model.records import RawFile, SettingsRow
 from tests import inputs
 from tests.factories import robomind
 from tests.recordings import FRANKA, build, cups, episode, first_numbers, franka, named, served, settings

@@ -17,10 +17,11 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets import settings as configuration
-from robomind_assets.lake import database, places
+from robomind_assets.lake import database
+from robomind_assets.lake import paths as places
+from robomind_assets.maintenance.gc.command import collect_garbage
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.records import RawFile
-from robomind_assets.stages.maintenance import collect_garbage
+from robomind_assets.model.records import RawFile
 from tests.recordings import FRANKA, episode, first_numbers
 
 STEPS, SEED = int(os.environ.get("HISTORY_STEPS", "60")), int(os.environ.get("HISTORY_SEED", "0"))

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from robomind_assets.lake import frames, index
+from robomind_assets.dataset.release_store import ReleaseStore
+from robomind_assets.lake import frames
+from robomind_assets.lake.read import index
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.training.release_store import ReleaseStore
 from tests import oracle
 from tests.factories import CAMERAS, FRONT, Project
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import simplejpeg
 
-from robomind_assets.layout import Camera
 from robomind_assets.media import pictures
+from robomind_assets.model.layout import Camera
 
 CAMERA = Camera(key="cam", source="cam", kind="colour", height=120, width=168, encoding="jpeg")
 PIXELS = cv2.resize(np.random.default_rng(0).integers(0, 255, (15, 21, 3), np.uint8), (168, 120))

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets import sources
-from robomind_assets.errors import RobomindError
+from robomind_assets import formats
+from robomind_assets.formats.inspection import inspect
+from robomind_assets.formats.lerobot import packets
 from robomind_assets.media.video_encoding import Encoding
-from robomind_assets.records import EpisodeRow
-from robomind_assets.sources.inspection import inspect
-from robomind_assets.sources.lerobot import packets
-from robomind_assets.stages.lerobot_export import export_lerobot
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import EpisodeRow
+from robomind_assets.pipeline.lerobot_export import export_lerobot
 from tests import faults, inputs
 from tests.factories import STAGES, Project
 from tests.inputs import CAM, LISTED, codes, edit_table, episode, read_code
@@ -229,8 +229,8 @@ def test_rotated_and_edited_video(tmp_path):
 
 def test_reading_the_signals_opens_no_video(tmp_path, monkeypatch):
     project = project_of(tmp_path, inputs.video_one_frame_short)
-    source, settings = sources.source("lerobot"), project.settings().dataset("cubes")
-    raw = sources.raw_files(project.settings(), "cubes")[1]
+    source, settings = formats.source("lerobot"), project.settings().dataset("cubes")
+    raw = formats.raw_files(project.settings(), "cubes")[1]
     found = source.describe(raw, settings)
     monkeypatch.setattr(packets, "video_at", lambda *_: pytest.fail("a video was opened"))
     with source.read(raw, found.layout, found.frame_count, settings) as read:
@@ -244,6 +244,6 @@ def test_only_what_0_1_0_misaligned_is_stored_again(tmp_path):
     project = Project(tmp_path, dataset="cubes")
     assert codes_shown(rm.open(project.warehouse), 1) == codes(1, 12)
     before = [row.fingerprint for row in project.db.rows(EpisodeRow)]
-    assert [raw.fingerprint for raw in sources.raw_files(project.settings(), "cubes")] == before
+    assert [raw.fingerprint for raw in formats.raw_files(project.settings(), "cubes")] == before
     assert build(project)["store_frames"].stored == 1
     assert aligned_episodes(project) == dict.fromkeys(range(4), 12)

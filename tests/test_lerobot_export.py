@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from robomind_assets import RobomindError
+from robomind_assets.execution import engines
 from robomind_assets.media.video_encoding import Encoding
-from robomind_assets.stages import engines
-from robomind_assets.stages.lerobot_export import export_lerobot
+from robomind_assets.pipeline.lerobot_export import export_lerobot
 from tests import lerobot_data, oracle
 from tests.factories import FRONT, Project, is_red, robomind
 from tests.lerobot_checks import assert_same_item, curated, imported, lerobot_warnings

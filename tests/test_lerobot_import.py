@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import robomind_assets as rm
-from robomind_assets import sources
-from robomind_assets.errors import BadEpisode, RobomindError
+from robomind_assets import formats
+from robomind_assets.formats.lerobot import rows
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.records import EpisodeRow
-from robomind_assets.sources.lerobot import rows
+from robomind_assets.model.errors import BadEpisode, RobomindError
+from robomind_assets.model.records import EpisodeRow
 from tests import lerobot_data
 from tests.factories import STAGES, Project, robomind
 from tests.lerobot_data import DEPTH, JOINTS, TOP, WRIST, lerobot
@@ -91,8 +91,8 @@ def reasons(project):
 
 def read_episodes(project):
     """What the source yields, with nothing stored: the description and signals, or the rejection, of each episode."""
-    settings, source, found = project.settings(), sources.source("lerobot"), {}
-    for raw in sources.raw_files(settings, "toy"):
+    settings, source, found = project.settings(), formats.source("lerobot"), {}
+    for raw in formats.raw_files(settings, "toy"):
         try:
             described = source.interpret(source.describe(raw, settings.dataset("toy")), settings.dataset("toy"))
             with source.read(raw, described.layout, described.frame_count, settings.dataset("toy")) as episode:
@@ -422,8 +422,8 @@ def test_a_row_group_that_episodes_share_is_decoded_once(copy, monkeypatch):
     streams, iter_batches = [], pq.ParquetFile.iter_batches
     monkeypatch.setattr(rows, "_idle", type(rows._idle)(8))
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", lambda *a, **k: streams.append(a[3]) or iter_batches(*a, **k))
-    settings, source = project.settings().dataset("toy"), sources.source("lerobot")
-    for raw, row in zip(sources.raw_files(project.settings(), "toy"), project.db.rows(EpisodeRow), strict=True):
+    settings, source = project.settings().dataset("toy"), formats.source("lerobot")
+    for raw, row in zip(formats.raw_files(project.settings(), "toy"), project.db.rows(EpisodeRow), strict=True):
         with source.read(raw, row.streams, row.frame_count, settings) as episode:
             assert len(list(episode.pictures[TOP].payloads)) == row.frame_count
     assert len(streams) == 2  # The signals, and that camera.

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from robomind_assets import sources
-from robomind_assets.errors import RobomindError
+from robomind_assets import formats
 from robomind_assets.media.clips import ClipReader
+from robomind_assets.model.errors import RobomindError
 from tests import inputs
 from tests.factories import STAGES, Project
 from tests.inputs import CAM, H, W, edit_info, episode, three
@@ -51,8 +51,8 @@ def built(root, write, settings="", **options):
 
 def layouts(project):
     """Of each episode, with nothing stored."""
-    source, settings = sources.source("lerobot"), project.settings().dataset("cubes")
-    files = sources.raw_files(project.settings(), "cubes")
+    source, settings = formats.source("lerobot"), project.settings().dataset("cubes")
+    files = formats.raw_files(project.settings(), "cubes")
     source.check(files, None, settings)
     return [source.interpret(source.describe(raw, settings), settings).layout for raw in files]
 
@@ -220,7 +220,7 @@ def test_videos_are_found_where_the_pattern_does_not_say(tmp_path, version):
         change(shutil.copytree(original, project.data / name))
     found = {}
     for name in MISPLACED:
-        raw_files = sources.raw_files(project.settings(), name.replace(" ", "_"))
+        raw_files = formats.raw_files(project.settings(), name.replace(" ", "_"))
         files = [json.loads(raw.detail)["videos"][CAM]["file"] for raw in raw_files]
         assert not any("top2" in file for file in files)
         found[name] = "".join(file[-5] for file in files)
@@ -258,7 +258,7 @@ def test_a_dangling_link_is_a_source_that_is_gone(tmp_path, version, folder):
     source.symlink_to(source.rename(tmp_path / "blob"))
     build(project)
     (tmp_path / "blob").unlink()
-    assert [raw.present for raw in sources.raw_files(project.settings(), "cubes")] == [True, False, True]
+    assert [raw.present for raw in formats.raw_files(project.settings(), "cubes")] == [True, False, True]
     assert not build(project)["publish_release"].new
 
 
@@ -281,12 +281,12 @@ def test_sound_files_are_not_to_be_downloaded_again(tmp_path):
 def test_the_hubs_cache_goes_by_repository_and_main_branch(tmp_path):
     project = Project(tmp_path, dataset="cubes")
     inputs.hub_cache_snapshot(project.data)
-    assert sources.dataset_names(project.settings()) == ["cubes"]
+    assert formats.dataset_names(project.settings()) == ["cubes"]
     repo = project.data / "datasets--someone--cubes"
     inputs.lerobot(repo / "snapshots" / ("f" * 40), three()[:2])
     (repo / "refs").mkdir()
     (repo / "refs/main").write_text("f" * 40)
-    keys = [raw.episode_key for raw in sources.raw_files(project.settings(), "cubes")]
+    keys = [raw.episode_key for raw in formats.raw_files(project.settings(), "cubes")]
     assert keys == ["cubes/episode_000000", "cubes/episode_000001"]
 
 

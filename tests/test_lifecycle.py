@@ -12,7 +12,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from robomind_assets.lake import internals
+from robomind_assets.lake import paimon
 from tests import faults, oracle
 from tests.factories import Project
 
@@ -77,7 +77,7 @@ class Lifecycle(RuleBasedStateMachine):
         names = {list(self.releases)[each % len(self.releases)] for each in drop}
         faults.gc(self.project, *names)
         self.releases = {name: held for name, held in self.releases.items() if name not in names}
-        faults.assert_no_litter(self.project)
+        faults.assert_no_orphans(self.project)
         for name, held in [*self.releases.items(), (None, self.stored)]:
             self.check(name, held)
 
@@ -94,15 +94,15 @@ class Lifecycle(RuleBasedStateMachine):
 
 def test_the_warehouse_agrees_with_the_model(monkeypatch):
     # Manifests merge every few commits instead of every 16, so that a short history crosses many merges.
-    monkeypatch.setattr(internals.manifests, "MOST_MANIFESTS", 4 if STEPS < 30 else internals.manifests.MOST_MANIFESTS)
-    merged, read_all = [], internals.manifests._MergingManifests.read_all
+    monkeypatch.setattr(paimon.manifests, "MOST_MANIFESTS", 4 if STEPS < 30 else paimon.manifests.MOST_MANIFESTS)
+    merged, read_all = [], paimon.manifests._MergingManifests.read_all
 
     def counting(manager, snapshot):
         manifests = read_all(manager, snapshot)
-        if len(manifests) < len(internals.manifests.ManifestListManager.read_all(manager, snapshot)):
+        if len(manifests) < len(paimon.manifests.ManifestListManager.read_all(manager, snapshot)):
             merged.append(manager.table.identifier.get_table_name())
         return manifests
 
-    monkeypatch.setattr(internals.manifests._MergingManifests, "read_all", counting)
+    monkeypatch.setattr(paimon.manifests._MergingManifests, "read_all", counting)
     run_state_machine_as_test(Lifecycle, settings=settings(max_examples=4, stateful_step_count=STEPS))
     assert {"frames", "frame_ledger"} <= set(merged)

@@ -61,11 +61,11 @@ def test_a_buffer_is_reused_only_after_its_last_view_is_gone(data, dtype, worker
 
 
 def test_a_worker_allocates_again_only_while_its_buffers_are_on_loan():
-    from robomind_assets.training.shared_memory import Loans
+    from robomind_assets.training.shared_memory import SharedBuffers
 
     def borrow():
-        loans = Loans()
-        rebuild, arguments = loans.lend(loans.allocate((3, 77), "uint8")).__reduce__()
+        buffers = SharedBuffers()
+        rebuild, arguments = buffers.lend(buffers.allocate((3, 77), "uint8")).__reduce__()
         return rebuild(*arguments)
 
     first, second = borrow(), borrow()

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets import demo, sources
+from robomind_assets import demo, formats
 from robomind_assets.defs.episode_quality import FAMILIES
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import FINDING_KINDS
+from robomind_assets.pipeline.episode_quality import check_episodes
 from robomind_assets.quality.measurements import WEIGHTS
-from robomind_assets.records import FINDING_KINDS
-from robomind_assets.stages.episode_quality import check_episodes
 from tests.factories import AGILEX, FRONT, STAGES, Project
 
 CHECKING = (*STAGES[:3], check_episodes)
@@ -211,7 +211,7 @@ def test_generated_episodes_have_only_the_faults_in_their_notes(tmp_path, corpus
     expected = {(key, "stuck_signal") for key, note in notes.items() if "stuck" in note}
     expected |= {(key, "missing_instruction") for key, note in notes.items() if "no instruction" in note}
     found = set()
-    for name in sources.dataset_names(Project(tmp_path, data).settings(datasets={}), []):
+    for name in formats.dataset_names(Project(tmp_path, data).settings(datasets={}), []):
         for row in check(Project(tmp_path, data, name), link=True).rows:
             found |= {(row.episode_key, each["kind"]) for each in row.findings}
     # ALOHA files hold no instruction.

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomind_assets.layout import Camera, Clock, Layout
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import Clip, ClipReader
+from robomind_assets.model.layout import Camera, Clock, Layout
+from robomind_assets.model.records import EpisodeRow, Measurement
 from robomind_assets.quality.clock import clock_spans
 from robomind_assets.quality.episode_findings import span_findings
 from robomind_assets.quality.measurements import MeasuredEpisode
 from robomind_assets.quality.pictures import measure_pictures
-from robomind_assets.records import EpisodeRow, Measurement
 from robomind_assets.settings.quality import Quality
 from tests.factories import FRONT, scene
 

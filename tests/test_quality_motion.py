@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robomind_assets import demo
-from robomind_assets.layout import ACTION, STATE, Layout, Recipe, Signal
+from robomind_assets.model.layout import ACTION, STATE, Layout, Recipe, Signal
+from robomind_assets.model.records import EpisodeRow, Measurement
 from robomind_assets.quality.measurements import MeasuredEpisode
 from robomind_assets.quality.motion_findings import MotionChecker
 from robomind_assets.quality.signal_roles import signal_roles
 from robomind_assets.quality.signals import measure_signals
-from robomind_assets.records import EpisodeRow, Measurement
 from robomind_assets.settings.quality import Quality
 from tests import inputs
 from tests.factories import SHARED, Project

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.execution.engines import WorkerDied
+from robomind_assets.execution.engines.local import LocalEngine
 from robomind_assets.lake.frames import Frames
-from robomind_assets.stages import frames as frames_stage
-from robomind_assets.stages.engines import WorkerDied
-from robomind_assets.stages.engines.local import LocalEngine
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.pipeline import frames as frames_stage
 from tests import oracle
 from tests.equality import assert_same_dataset, frames
 from tests.factories import AGILEX, CHECKOUT, Project
@@ -61,7 +61,7 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def cluster():
-    from robomind_assets.stages.engines.ray_cluster import confined, connect
+    from robomind_assets.execution.engines.ray_cluster import confined, connect
 
     with confined(), tempfile.TemporaryDirectory() as logs, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_TMPDIR", logs)
@@ -202,7 +202,7 @@ def test_a_node_without_the_package_is_an_error_before_any_work(project, cluster
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{closed}", "no-port"])
 def test_an_address_without_a_cluster_is_one_message(address):
-    from robomind_assets.stages.engines import ray_cluster
+    from robomind_assets.execution.engines import ray_cluster
 
     with pytest.raises(RobomindError, match=r"Ray at .* cannot be used.*ray status"):
         ray_cluster._join(ray, address.format(closed=free_ports(1)[0]))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from robomind_assets import records
 from robomind_assets.lake.database import Database
-from robomind_assets.records import Record, Step
+from robomind_assets.model import records
+from robomind_assets.model.records import Record, Step
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.lake import recovery
+from robomind_assets.lake.write import recovery
 from tests import faults
 from tests.factories import STAGES, Project
 from tests.faults import add, clone, content, folder

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 import robomind_assets as rm
 from robomind_assets.defs.dataset_report import dataset_report
-from robomind_assets.errors import RobomindError
-from robomind_assets.lake.release import Release
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.pipeline.dataset_report import write_report
 from robomind_assets.reports.dataset import folder, overview, sampling
-from robomind_assets.stages.dataset_report import write_report
 from tests import faults, lerobot_data, oracle
 from tests.factories import AGILEX, CAMERAS, Project, robomind
 from tests.s3_server import s3  # noqa: F401

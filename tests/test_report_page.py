@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 
-from robomind_assets.lake.release import Release
+from robomind_assets.lake.read.release import Release
 from robomind_assets.reports.dataset.page import write_page
 from tests import inputs, oracle
 from tests.factories import AGILEX, CAMERAS, OFFLINE, Project, is_red, robomind

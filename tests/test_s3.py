@@ -15,21 +15,21 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets import storage
-from robomind_assets.errors import BadEpisode, RobomindError
-from robomind_assets.lake import integrity, lease
+from robomind_assets.execution.context import open_build
+from robomind_assets.formats.hdf5.file import reading
+from robomind_assets.formats.lerobot.files import Folder
 from robomind_assets.lake.database import Database
-from robomind_assets.lake.integrity import Inspector
-from robomind_assets.lake.lock import writer_lock
+from robomind_assets.maintenance.verify import files
+from robomind_assets.maintenance.verify.files import EpisodeChecker
 from robomind_assets.media import video
 from robomind_assets.media.clips import ClipReader
-from robomind_assets.records import RawFile
-from robomind_assets.sources.hdf5.file import reading
-from robomind_assets.sources.lerobot.files import Folder
-from robomind_assets.stages.lerobot_export import export_lerobot
-from robomind_assets.stages.raw_files import list_raw_files
-from robomind_assets.stages.run import open_run
-from robomind_assets.storage import outages, transfers
+from robomind_assets.model.errors import BadEpisode, RobomindError
+from robomind_assets.model.records import RawFile
+from robomind_assets.pipeline.lerobot_export import export_lerobot
+from robomind_assets.pipeline.raw_files import list_raw_files
+from robomind_assets.storage import lease, outages, transfers
 from robomind_assets.storage import s3 as client
+from robomind_assets.storage.lock import writer_lock
 from tests import oracle
 from tests.equality import assert_same_dataset, frames
 from tests.factories import AGILEX, CAMERAS, FRONT, STAGES, Project, robomind
@@ -71,7 +71,7 @@ def test_a_build_from_and_to_s3_equals_a_local_one_and_keeps_no_secret(project, 
     built = project.build(data=data, warehouse=warehouse, prune=True)
     assert (built["store_frames"].stored, built["store_frames"].removed) == (0, 1)
     assert_reads_as(warehouse, paths[::2])
-    with open_run(project.settings(warehouse=warehouse), AGILEX, lock=False) as run:
+    with open_build(project.settings(warehouse=warehouse), AGILEX, lock=False) as run:
         export_lerobot(run, None, str(tmp_path / "export"))
     exported = pq.read_table(tmp_path / "export" / "data")["action"].to_pylist()
     np.testing.assert_array_equal(exported, np.concatenate([oracle.action(path) for path in paths[::2]]))
@@ -191,12 +191,12 @@ def test_an_outage_is_no_damage(project, s3, proxy, monkeypatch):
     project.build()
     release = rm.open(upload(project.warehouse, s3)).source
     (group,) = release.groups(release.rows())
-    assert Inspector(None, {}).fault(group, group.episodes[0]) is None
+    assert EpisodeChecker(None, {}).fault(group, group.episodes[0]) is None
     proxy.close()
-    monkeypatch.setattr(integrity, "file_fault", lambda file: None)
+    monkeypatch.setattr(files, "file_fault", lambda file: None)
     for _ in ("in the pictures", "in the signals"):
         with pytest.raises(RobomindError, match="S3 stopped answering"):
-            Inspector(None, {}).fault(group, group.episodes[0])
+            EpisodeChecker(None, {}).fault(group, group.episodes[0])
         group.forget()
 
 

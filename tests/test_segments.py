@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomind_assets.stages.lerobot_export import export_lerobot
-from robomind_assets.training.segments import Segments
+from robomind_assets.dataset.segments import Segments
+from robomind_assets.pipeline.lerobot_export import export_lerobot
 from tests import faults, inputs, oracle
 from tests.factories import Project
 from tests.lerobot_checks import lerobot_warnings

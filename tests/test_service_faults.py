@@ -14,14 +14,15 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets import storage
-from robomind_assets.lake import database, lease, ledger
+from robomind_assets.execution.context import warehouse_errors
+from robomind_assets.lake import database
 from robomind_assets.lake.database import Database
-from robomind_assets.lake.lock import writer_lock
-from robomind_assets.records import RawFile, ReleaseRow
-from robomind_assets.stages import verification
-from robomind_assets.stages.run import warehouse_errors
-from robomind_assets.storage import outages
+from robomind_assets.lake.write import ledger
+from robomind_assets.maintenance.verify import command as verification
+from robomind_assets.model.records import RawFile, ReleaseRow
+from robomind_assets.storage import lease, outages
 from robomind_assets.storage import s3 as client
+from robomind_assets.storage.lock import writer_lock
 from tests import faults
 from tests.equality import assert_same_dataset
 from tests.factories import AGILEX, FRONT

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.sources.hdf5.sidecars import read_instructions, read_steps
-from robomind_assets.training.release_store import subtask_at
+from robomind_assets.dataset.release_store import subtask_at
+from robomind_assets.formats.hdf5.sidecars import read_instructions, read_steps
 from tests.factories import SHARED
 
 CSV = "RoboMIND_v1_2_instr.csv"

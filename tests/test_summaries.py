@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from robomind_assets import summaries
-from robomind_assets.summaries import QUANTILES, Counts, Summary, refine
+from robomind_assets.dataset import statistics
+from robomind_assets.dataset.statistics import QUANTILES, Counts, Summary, refine
 
 values = arrays(np.float32, array_shapes(min_dims=2, max_dims=2, max_side=30), elements=st.floats(-1e6, 1e6, width=32))
 
@@ -36,8 +36,8 @@ def test_a_summary_does_not_grow_with_the_rows():
 
 
 def test_adding_many_small_counts_sorts_each_key_only_a_few_times(monkeypatch):
-    sizes, merged = [], summaries._merged
-    monkeypatch.setattr(summaries, "_merged", lambda parts: (sizes.extend(len(k) for k, _ in parts), merged(parts))[1])
+    sizes, merged = [], statistics._merged
+    monkeypatch.setattr(statistics, "_merged", lambda parts: (sizes.extend(len(k) for k, _ in parts), merged(parts))[1])
     keys = np.random.default_rng(0).integers(0, 10**6, (1000, 10))
     total = functools.reduce(operator.add, map(Counts.of, keys)).whole()
     assert np.array_equal(total, np.unique(keys, return_counts=True))

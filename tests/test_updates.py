@@ -6,7 +6,7 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets.lake.frames import Frames
-from robomind_assets.lake.updates import ConflictingUpdate, Updater
+from robomind_assets.lake.write.updates import ConflictingUpdate, Updater
 from tests import oracle
 from tests.test_building import read_frames
 

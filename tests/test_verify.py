@@ -9,10 +9,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from robomind_assets.errors import RobomindError
-from robomind_assets.lake import ledger
-from robomind_assets.records import StatisticsRow
-from robomind_assets.stages import train_statistics, verification
+from robomind_assets.lake.write import ledger
+from robomind_assets.maintenance.verify import command as verification
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import StatisticsRow
+from robomind_assets.pipeline import train_statistics
 from tests import faults
 from tests.factories import STAGES, Project, robomind
 from tests.faults import add, clone, flip, folder, jpegs, verify

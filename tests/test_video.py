@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robomind_assets.layout import Camera
 from robomind_assets.media import cutting, mp4, video
 from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture, UndecodablePicture
+from robomind_assets.model.layout import Camera
 from tests.factories import scene
 from tests.lerobot_inputs import with_colour, with_edits, with_matrix
 

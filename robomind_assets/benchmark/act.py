@@ -10,8 +10,8 @@ from lerobot.policies.act.configuration_act import ACTConfig
 from lerobot.policies.act.modeling_act import ACTPolicy
 
 from robomind_assets.benchmark.experiment import Experiment
-from robomind_assets.errors import RobomindError
-from robomind_assets.layout import ACTION, STATE
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import ACTION, STATE
 
 Batch = Mapping[str, Any]
 

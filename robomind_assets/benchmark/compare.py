@@ -7,8 +7,8 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from robomind_assets.benchmark.experiment import BACKENDS, Experiment, Result
-from robomind_assets.errors import RobomindError
-from robomind_assets.records import Ratio
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import Ratio
 
 FEWEST_ROUNDS = 3
 COLUMNS = ("Metric", *BACKENDS.values(), "Paimon's advantage", "Range")

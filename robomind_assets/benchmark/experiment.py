@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import ValidationError
 
-from robomind_assets.errors import RobomindError, first_problem
-from robomind_assets.layout import Frozen, Layout, digest
+from robomind_assets.dataset.normalizer import Normalizer
+from robomind_assets.model.errors import RobomindError, first_problem
+from robomind_assets.model.layout import Frozen, Layout, digest
 from robomind_assets.settings.benchmark import Benchmark
-from robomind_assets.training.normalizer import Normalizer
 
 Backend: TypeAlias = Literal["hdf5", "paimon"]
 BACKENDS: dict[Backend, str] = {"hdf5": "HDF5", "paimon": "Paimon"}

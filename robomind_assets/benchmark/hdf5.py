@@ -15,15 +15,15 @@ import torch
 from cachetools import LRUCache
 
 from robomind_assets.benchmark.experiment import SourceEpisode, Sources
-from robomind_assets.errors import BadEpisode, RobomindError
-from robomind_assets.layout import ACTION, STATE, Array, Camera, Layout
+from robomind_assets.dataset.normalizer import Normalizer
+from robomind_assets.formats.hdf5.describe import aligned
+from robomind_assets.formats.hdf5.file import File, open_file, reading
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import MAX_OPEN_FILES
-from robomind_assets.sources.hdf5.describe import aligned
-from robomind_assets.sources.hdf5.file import File, open_file, reading
+from robomind_assets.model.errors import BadEpisode, RobomindError
+from robomind_assets.model.layout import ACTION, STATE, Array, Camera, Layout
 from robomind_assets.training.loader import Samples
-from robomind_assets.training.normalizer import Normalizer
-from robomind_assets.training.shared_memory import Loans, recycled
+from robomind_assets.training.shared_memory import SharedBuffers, recycled
 
 METADATA_CACHE_BYTES = 2**18
 
@@ -89,8 +89,8 @@ class Hdf5Windows(Samples):
         return len(self._anchors)
 
     def batch(self, indices: Sequence[int], lend: bool = False) -> dict[str, Any]:
-        anchors, loans = self._anchors[list(indices)], Loans()
-        allocate, to_tensor = (loans.allocate, loans.lend) if lend else (recycled, torch.from_numpy)
+        anchors, buffers = self._anchors[list(indices)], SharedBuffers()
+        allocate, to_tensor = (buffers.allocate, buffers.lend) if lend else (recycled, torch.from_numpy)
         pixels = {key: allocate((len(anchors), *size, 3), np.uint8) for key, size in self._sources.cameras.items()}
         states, actions = [], []
         for sample, (index, frame) in enumerate(anchors.tolist()):

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from robomind_assets import reading
 from robomind_assets.benchmark import environment, prepare
 from robomind_assets.benchmark.act import Batch, Trainer
 from robomind_assets.benchmark.experiment import Backend, Experiment, Measurements, Result
 from robomind_assets.benchmark.hdf5 import Hdf5Windows
-from robomind_assets.records import RawFile
-from robomind_assets.training import dataset
+from robomind_assets.model.records import RawFile
 from robomind_assets.training.loader import Samples
 
 TRACED_BATCHES = 2
@@ -118,8 +118,8 @@ def _hash(values: Any) -> str:
     return hasher.hexdigest()[:16]
 
 
-def _release(experiment: Experiment) -> dataset.Dataset:
-    return dataset.open(experiment.warehouse, experiment.dataset, experiment.release)
+def _release(experiment: Experiment) -> reading.Dataset:
+    return reading.open(experiment.warehouse, experiment.dataset, experiment.release)
 
 
 def _inputs(experiment: Experiment, backend: Backend) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import jinja2
 
 from robomind_assets.benchmark.compare import FEWEST_ROUNDS, GATES, METRICS, Comparison, figure
 from robomind_assets.benchmark.experiment import BACKENDS, Result
-from robomind_assets.records import Ratio
+from robomind_assets.model.records import Ratio
 from robomind_assets.reports.templates import environment
 
 NOT_MEASURED = {

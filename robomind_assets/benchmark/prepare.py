@@ -2,25 +2,24 @@
 
 import numpy as np
 
-from robomind_assets import storage
+from robomind_assets import reading, storage
 from robomind_assets.benchmark import hdf5
 from robomind_assets.benchmark.experiment import Experiment, SourceEpisode, Sources, Window
-from robomind_assets.errors import RobomindError
-from robomind_assets.lake.release import Release
-from robomind_assets.layout import ACTION, Array
-from robomind_assets.records import RawFile
+from robomind_assets.dataset.segments import Segments
+from robomind_assets.execution.progress import Progress
+from robomind_assets.formats.hdf5.file import open_file
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import ACTION, Array
+from robomind_assets.model.records import RawFile
 from robomind_assets.settings.benchmark import Benchmark
-from robomind_assets.sources.hdf5.file import open_file
-from robomind_assets.stages.progress import Progress
-from robomind_assets.training import dataset
-from robomind_assets.training.segments import Segments
 from robomind_assets.training.windows import Windows
 
 
 def prepare(
     warehouse: str, name: str | None, release: str | None, config: Benchmark, progress: Progress | None = None
 ) -> Experiment:
-    data = dataset.open(warehouse, name, release)
+    data = reading.open(warehouse, name, release)
     sources = sources_of(data.source)
     normalizer = data.normalizer()
     if (longest := _longest(sources, "train")) < config.horizon:
@@ -83,19 +82,19 @@ def fingerprints_on_disk(sources: Sources) -> dict[str, str]:
     return {each.key: storage.fingerprint(file) for each, file in zip(sources.episodes.values(), files, strict=True)}
 
 
-def act_windows(data: dataset.Dataset, split: str | None, horizon: int, **options: object) -> Windows:
+def act_windows(data: reading.Dataset, split: str | None, horizon: int, **options: object) -> Windows:
     """One observation and the actions from there on."""
     return data.windows(split, offsets={ACTION: range(horizon)}, **options)
 
 
-def anchors_of(data: dataset.Dataset, split: str | None, horizon: int, positions: Array | None = None) -> Array:
+def anchors_of(data: reading.Dataset, split: str | None, horizon: int, positions: Array | None = None) -> Array:
     """The (episode index, frame) of these of `act_windows`, or of all, found without decoding a picture."""
     windows = act_windows(data, split, horizon, cameras=[], where={"default": True})
     found = windows.batch((np.arange(len(windows)) if positions is None else positions).tolist())
     return np.column_stack([found["episode_index"].numpy(), found["frame_index"].numpy()])
 
 
-def _refuse_changed_files(data: dataset.Dataset, sources: Sources) -> None:
+def _refuse_changed_files(data: reading.Dataset, sources: Sources) -> None:
     now = fingerprints_on_disk(sources)
     for episode in sources.episodes.values():
         if now[episode.key] != episode.fingerprint:
@@ -105,7 +104,7 @@ def _refuse_changed_files(data: dataset.Dataset, sources: Sources) -> None:
             )
 
 
-def _check_statistics(data: dataset.Dataset, sources: Sources, progress: Progress) -> None:
+def _check_statistics(data: reading.Dataset, sources: Sources, progress: Progress) -> None:
     """The release's mean and deviation must be those of the train files' kept frames."""
     claimed = data.statistics()
     train = [each for each in sources.episodes.values() if each.split == "train"]
@@ -135,7 +134,7 @@ def _longest(sources: Sources, split: str) -> int:
     return max((each.kept[1] - each.kept[0] for each in sources.episodes.values() if each.split == split), default=0)
 
 
-def _sequence(data: dataset.Dataset, split: str, config: Benchmark, batches: int) -> list[Window]:
+def _sequence(data: reading.Dataset, split: str, config: Benchmark, batches: int) -> list[Window]:
     """Windows drawn from all the split's episodes. They repeat only once each has been used."""
     available, wanted = len(act_windows(data, split, config.horizon)), batches * config.batch_size
     if split == "train" and available < config.batch_size:

@@ -9,10 +9,10 @@ from pathlib import Path
 from robomind_assets.benchmark import page
 from robomind_assets.benchmark.compare import Comparison, compare
 from robomind_assets.benchmark.experiment import BACKENDS, Result
-from robomind_assets.benchmark.laboratory import open_laboratory
-from robomind_assets.records import BenchmarkRow
+from robomind_assets.benchmark.isolated_runner import open_runner
+from robomind_assets.execution.context import BuildContext
+from robomind_assets.model.records import BenchmarkRow
 from robomind_assets.reports.dataset.folder import default_folder, write_whole
-from robomind_assets.stages.run import Run
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,20 @@ class Benchmarked:
     page: Path
 
 
-def benchmark_release(run: Run) -> Benchmarked:
-    config, results = run.dataset.benchmark, []
-    with open_laboratory() as laboratory:
-        run.progress.note("Preparing the experiment")
-        experiment = laboratory.prepare(run.settings.warehouse, run.db.dataset, config)
+def benchmark_release(build: BuildContext) -> Benchmarked:
+    config, results = build.dataset_settings.benchmark, []
+    with open_runner() as runner:
+        build.progress.note("Preparing the experiment")
+        experiment = runner.prepare(build.settings.warehouse, build.db.dataset, config)
         for number in range(config.rounds):
             # Neither back end always goes first.
             for backend in sorted(BACKENDS, reverse=number % 2 == 1):
-                run.progress.note(f"Round {number + 1} of {config.rounds}: {BACKENDS[backend]}")
-                results.append(laboratory.run(experiment, backend))
-    return record(run, results)
+                build.progress.note(f"Round {number + 1} of {config.rounds}: {BACKENDS[backend]}")
+                results.append(runner.run(experiment, backend))
+    return record(build, results)
 
 
-def record(run: Run, results: Sequence[Result]) -> Benchmarked:
+def record(build: BuildContext, results: Sequence[Result]) -> Benchmarked:
     comparison, first = compare(results), results[0]
     row = BenchmarkRow(
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -49,9 +49,9 @@ def record(run: Run, results: Sequence[Result]) -> Benchmarked:
         validation_loss=first.validation_loss,
         ratios=comparison.ratios,
     )
-    with run.writing():
-        run.db.replace(BenchmarkRow, [*run.db.rows(BenchmarkRow), row])
-    folder = default_folder(run.settings.warehouse, run.db.dataset)
+    with build.writing():
+        build.db.replace(BenchmarkRow, [*build.db.rows(BenchmarkRow), row])
+    folder = default_folder(build.settings.warehouse, build.db.dataset)
     folder.parent.mkdir(exist_ok=True)
     path = folder.with_suffix(".benchmark.html")
     write_whole(path, page.html(results, comparison))

@@ -5,7 +5,7 @@ import io
 import sys
 
 from robomind_assets.cli.app import app, say
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 
 # Each module adds its commands to `app`, in the order of the help text.
 for _commands in ("demo", "build", "ui", "status", "inspect", "report", "lerobot", "benchmark", "maintenance"):

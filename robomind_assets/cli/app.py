@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
-from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
+from robomind_assets.model.errors import RobomindError
 
 if TYPE_CHECKING:
     from robomind_assets.settings import Settings
@@ -52,7 +52,7 @@ def load_settings(config: Path | None, **arguments: Any) -> "Settings":
 def start_workers(settings: "Settings") -> None:
     """Call this before anything else is done or imported."""
     with quick_imports():
-        from robomind_assets.stages.engines.local import LocalEngine
+        from robomind_assets.execution.engines.local import LocalEngine
 
         if settings.engine == "local":
             LocalEngine(settings.workers).fork_workers()

@@ -1,8 +1,10 @@
 """`robomind benchmark`."""
 
+import sys
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
@@ -19,8 +21,8 @@ from robomind_assets.cli.app import (
     say,
     say_json,
 )
-from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
+from robomind_assets.model.errors import RobomindError
 
 if TYPE_CHECKING:
     from robomind_assets.benchmark.compare import Comparison
@@ -97,15 +99,15 @@ def run(
     """Measure one back end once. Ratios need three rounds of both."""
     from robomind_assets import storage
     from robomind_assets.benchmark.experiment import Experiment
-    from robomind_assets.benchmark.laboratory import open_laboratory
+    from robomind_assets.benchmark.isolated_runner import open_runner
 
     if not (folder / EXPERIMENT).exists():
         raise RobomindError(f"There is no {folder / EXPERIMENT}. Run `robomind benchmark prepare` first.")
     experiment = Experiment.load(folder / EXPERIMENT)
     if warehouse:
         experiment = experiment.but(warehouse=storage.absolute(warehouse))
-    with open_laboratory() as laboratory:
-        result = laboratory.run(experiment, backend.value)
+    with open_runner() as runner:
+        result = runner.run(experiment, backend.value)
     path = folder / f"result-{result.started * 1000:.0f}-{backend}.json"
     result.save(path)
     if json:
@@ -147,29 +149,38 @@ def peers(
     json: Json = False,
 ) -> None:
     """Measure us beside pypaimon's and LeRobot's readers on the same frames, and print Markdown."""
-    from robomind_assets import sources
+    from robomind_assets import formats
 
     settings = load_settings(config, data=data)
-    name, *others = sources.dataset_names(settings, [dataset] if dataset else ())
+    name, *others = formats.dataset_names(settings, [dataset] if dataset else ())
     if others:
         raise RobomindError(f"There are several datasets. Name one of: {', '.join([name, *others])}.")
     settings = _overridden(settings, name, overrides)
     require("torch", "torch")
-    from robomind_assets.benchmark.peers.race import race
+    compare_readers = _peers()
     from robomind_assets.building import build_dataset
     from robomind_assets.cli.progress import Bars
 
-    standings = race(settings, name, work, episodes, seconds, build_dataset, Bars(name).note)
+    standings = compare_readers(settings, name, work, episodes, seconds, build_dataset, Bars(name).note)
     if json:
         say_json(standings)
     else:
         say(standings.markdown())
 
 
+def _peers() -> Any:
+    """The peers are measured by code in the checkout's benchmarks/, which the wheel leaves out."""
+    checkout = Path(__file__).parents[2]
+    if not (checkout / "benchmarks" / "peers").is_dir():
+        raise RobomindError("This command needs a clone of robomind_assets. Install it there with `pip install -e .`.")
+    sys.path.append(str(checkout))
+    return import_module("benchmarks.peers.compare_readers").compare_readers
+
+
 def _released(
     config: Path | None, warehouse: str | None, dataset: str | None, overrides: list[str] | None
 ) -> "tuple[Settings, str]":
-    from robomind_assets.lake.release import Release
+    from robomind_assets.lake.read.release import Release
 
     settings = load_settings(config, warehouse=warehouse)
     name = Release(settings.warehouse, dataset).dataset

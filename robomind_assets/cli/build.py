@@ -87,8 +87,8 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
 
 
 def _summary(warehouse: str, built: "Built") -> str:
-    from robomind_assets.lake import differences
-    from robomind_assets.lake.release import Release
+    from robomind_assets.lake.read import differences
+    from robomind_assets.lake.read.release import Release
 
     if built.release is None:
         return f"{built.dataset}: no frames yet, nothing to do"

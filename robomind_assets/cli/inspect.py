@@ -8,10 +8,10 @@ import typer
 
 from robomind_assets.cli.app import Config, Data, Json, Warehouse, app, count, load_settings, say, say_json
 from robomind_assets.cli.status import assumed_rate
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 
 if TYPE_CHECKING:
-    from robomind_assets.sources.inspection import Inspection, Sample
+    from robomind_assets.formats.inspection import Inspection, Sample
 
 
 @app.command()
@@ -27,7 +27,7 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what a build would detect and store, or help describe an unknown layout."""
-    from robomind_assets.sources.inspection import inspect as inspect_path
+    from robomind_assets.formats.inspection import inspect as inspect_path
 
     settings = load_settings(config, data=path or data, warehouse=warehouse)
     if settings.data is None:

@@ -19,8 +19,8 @@ from robomind_assets.cli.app import (
     say_json,
     start_workers,
 )
-from robomind_assets.errors import RobomindError, unknown
 from robomind_assets.imports import quick_imports, require
+from robomind_assets.model.errors import RobomindError, unknown
 
 Cameras: TypeAlias = Annotated[
     list[str] | None, typer.Option("--camera", metavar="NAME", help="Repeat for several. Default: the usual ones.")
@@ -58,9 +58,9 @@ def train(
     config: Config = None,
 ) -> None:
     """Run LeRobot's trainer on a release's train episodes. Arguments after -- go to lerobot-train."""
-    from robomind_assets.lake.release import Release
+    from robomind_assets.dataset.lerobot.view import View
+    from robomind_assets.lake.read.release import Release
     from robomind_assets.training.lerobot import trainer
-    from robomind_assets.training.lerobot.view import View
 
     settings, arguments = load_settings(config, warehouse=warehouse), context.meta["passed_on"]
     if {"--help", "-h"} & set(arguments):
@@ -109,7 +109,7 @@ def export(
     with quick_imports():
         from robomind_assets.cli.progress import Bars
         from robomind_assets.defs.in_process import materialize_reader
-        from robomind_assets.lake.release import Release
+        from robomind_assets.lake.read.release import Release
 
     source = Release(settings.warehouse, dataset, release)
     options: dict[str, Any] = {"to": to, "release": source.name, "images": images, "codec": codec, "crf": crf}

@@ -16,12 +16,12 @@ from robomind_assets.cli.app import (
     load_settings,
     start_workers,
 )
-from robomind_assets.errors import RobomindError
 from robomind_assets.imports import quick_imports
+from robomind_assets.model.errors import RobomindError
 
 if TYPE_CHECKING:
-    from robomind_assets.lake.garbage import Collected
-    from robomind_assets.stages.verification import Verified
+    from robomind_assets.maintenance.gc.orphans import Collected
+    from robomind_assets.maintenance.verify.command import Verified
 
 
 @app.command()
@@ -38,10 +38,10 @@ def verify(
     start_workers(settings)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.lake import places
-        from robomind_assets.stages.verification import verify
+        from robomind_assets.lake import paths
+        from robomind_assets.maintenance.verify.command import verify
 
-    names = places.built_datasets(settings.warehouse, datasets or ())
+    names = paths.built_datasets(settings.warehouse, datasets or ())
     results = for_each_dataset(names, lambda name: verify(settings, name, release, Bars(name)), _verdict, json)
     if not all(each.ok for each in results):
         raise typer.Exit(1)
@@ -62,10 +62,10 @@ def gc(
     settings = load_settings(config, warehouse=warehouse)
     with quick_imports():
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.lake import places
-        from robomind_assets.stages.maintenance import collect_garbage
+        from robomind_assets.lake import paths
+        from robomind_assets.maintenance.gc.command import collect_garbage
 
-    names = places.built_datasets(settings.warehouse, datasets or ())
+    names = paths.built_datasets(settings.warehouse, datasets or ())
     if drop_release and len(names) > 1:
         raise RobomindError(f"--drop-release works on one dataset. Name one of: {', '.join(names)}.")
     drop = drop_release or ()

@@ -8,7 +8,7 @@ from rich import progress
 from rich.console import Console
 
 from robomind_assets.cli.app import say
-from robomind_assets.stages.progress import Progress
+from robomind_assets.execution.progress import Progress
 
 
 class Bars(Progress):

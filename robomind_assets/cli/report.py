@@ -19,7 +19,7 @@ from robomind_assets.cli.app import (
 )
 
 if TYPE_CHECKING:
-    from robomind_assets.stages.dataset_report import Reported
+    from robomind_assets.pipeline.dataset_report import Reported
 
 
 @app.command()
@@ -43,8 +43,8 @@ def report(
     import webbrowser
 
     from robomind_assets.cli.progress import Bars
-    from robomind_assets.lake.release import Release
-    from robomind_assets.stages.dataset_report import write_report
+    from robomind_assets.lake.read.release import Release
+    from robomind_assets.pipeline.dataset_report import write_report
 
     settings = load_settings(config, warehouse=warehouse, workers=workers)
     chosen = Release(settings.warehouse, dataset, release)

@@ -8,7 +8,7 @@ import typer
 from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, count, counts, load_settings, say, say_json
 
 if TYPE_CHECKING:
-    from robomind_assets.lake.status import Status
+    from robomind_assets.maintenance.status import Status
 
 MOST_RELEASES_SHOWN = 5
 FINDINGS_EXIT_CODE = 3
@@ -29,13 +29,13 @@ def status(
     json: Json = False,
 ) -> None:
     """Show datasets, releases, sizes, findings and what changed."""
-    from robomind_assets.lake import places
-    from robomind_assets.lake.status import status as status_of
+    from robomind_assets.lake import paths
+    from robomind_assets.maintenance.status import status as status_of
 
     location = load_settings(config, warehouse=warehouse).warehouse
-    names = places.built_datasets(location, datasets or ())
+    names = paths.built_datasets(location, datasets or ())
     # Each dataset numbers its own releases, so some may not have those that are named.
-    able = [name for name in names if diff and set(diff) <= set(places.release_names(location, name))] or names
+    able = [name for name in names if diff and set(diff) <= set(paths.release_names(location, name))] or names
     found = [status_of(location, name, diff if name in able else None) for name in names]
     if json:
         say_json(found)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from robomind_assets.cli.app import Config, Data, Warehouse, app, load_settings, say
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 
 
 @app.command()
@@ -21,9 +21,9 @@ def ui(
     port: int = 3000,
 ) -> None:
     """Open the Dagster UI on the same data and warehouse."""
-    from robomind_assets import sources
+    from robomind_assets import formats
     from robomind_assets.defs import instance, partitions
-    from robomind_assets.lake import places
+    from robomind_assets.lake import paths
     from robomind_assets.settings import find_file
 
     settings = load_settings(config, data=data, warehouse=warehouse)
@@ -31,9 +31,9 @@ def ui(
         socket.create_server((host, port)).close()
     except OSError as error:
         raise RobomindError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port.") from error
-    names = places.dataset_names(settings.warehouse)
+    names = paths.dataset_names(settings.warehouse)
     with suppress(RobomindError) if names else nullcontext():
-        names += sources.dataset_names(settings)
+        names += formats.dataset_names(settings)
     with instance.open_instance(settings.warehouse) as opened:
         opened.add_dynamic_partitions(partitions.NAME, sorted(set(names)))
     chosen = {

@@ -5,22 +5,22 @@ from typing import Any
 
 import dagster as dg
 
+from robomind_assets.dataset.statistics import QUANTILES
 from robomind_assets.defs import metadata
 from robomind_assets.defs.partitions import NAME, dataset_asset
+from robomind_assets.defs.preview import preview
 from robomind_assets.defs.resources import Robomind
 from robomind_assets.lake import columns
 from robomind_assets.lake.frames import TABLE as FRAMES
-from robomind_assets.layout import digest
-from robomind_assets.records import EpisodeRow, RawFile, ReleaseRow, StatisticsRow
-from robomind_assets.stages.canonical_actions import derive_canonical_actions
-from robomind_assets.stages.episodes import describe_episodes
-from robomind_assets.stages.frames import store_frames
-from robomind_assets.stages.preview import preview
-from robomind_assets.stages.raw_files import list_raw_files
-from robomind_assets.stages.release import publish_release
-from robomind_assets.stages.renditions import make_renditions
-from robomind_assets.stages.train_statistics import refresh_train_statistics
-from robomind_assets.summaries import QUANTILES
+from robomind_assets.model.layout import digest
+from robomind_assets.model.records import EpisodeRow, RawFile, ReleaseRow, StatisticsRow
+from robomind_assets.pipeline.canonical_actions import derive_canonical_actions
+from robomind_assets.pipeline.episodes import describe_episodes
+from robomind_assets.pipeline.frames import store_frames
+from robomind_assets.pipeline.raw_files import list_raw_files
+from robomind_assets.pipeline.release import publish_release
+from robomind_assets.pipeline.renditions import make_renditions
+from robomind_assets.pipeline.train_statistics import refresh_train_statistics
 
 
 @dataset_asset(output_required=False)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from robomind_assets import sources
+from robomind_assets import formats
 from robomind_assets.defs import partitions
 from robomind_assets.defs.resources import Robomind
-from robomind_assets.errors import RobomindError
-from robomind_assets.layout import digest
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import digest
 from robomind_assets.settings import Settings
 
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
@@ -26,7 +26,7 @@ build_release = dg.define_asset_job(
 @dg.schedule(job=build_release, cron_schedule="0 2 * * *")
 def nightly_build(context: dg.ScheduleEvaluationContext, robomind: Robomind) -> Iterator[dg.RunRequest]:
     """Builds every dataset each night, in a run of its own."""
-    names = sources.dataset_names(robomind.settings())
+    names = formats.dataset_names(robomind.settings())
     return (dg.RunRequest(run_key=name, partition_key=name) for name in names)
 
 
@@ -34,7 +34,7 @@ def nightly_build(context: dg.ScheduleEvaluationContext, robomind: Robomind) -> 
 def register_datasets(context: dg.SensorEvaluationContext, robomind: Robomind) -> dg.SensorResult:
     """Makes each new dataset a partition. It builds nothing, so it is on from the start."""
     try:
-        names = sources.dataset_names(robomind.settings())
+        names = formats.dataset_names(robomind.settings())
     except RobomindError as error:
         return dg.SensorResult(skip_reason=str(error))
     return dg.SensorResult(dynamic_partitions_requests=_additions(context, names))
@@ -45,7 +45,7 @@ def build_changed_datasets(context: dg.SensorEvaluationContext, robomind: Robomi
     """Builds a dataset when it is new, or when its files or its settings change."""
     try:
         settings = robomind.settings()
-        names = sources.dataset_names(settings)
+        names = formats.dataset_names(settings)
     except RobomindError as error:
         return dg.SensorResult(skip_reason=str(error))
     seen: dict[str, str] = json.loads(context.cursor or "{}")
@@ -60,7 +60,7 @@ def build_changed_datasets(context: dg.SensorEvaluationContext, robomind: Robomi
 
 def _state(settings: Settings, name: str) -> str:
     try:
-        files: object = [(raw.path, raw.fingerprint) for raw in sources.raw_files(settings, name)]
+        files: object = [(raw.path, raw.fingerprint) for raw in formats.raw_files(settings, name)]
     except RobomindError as error:
         files = str(error)  # The run will fail with this, where the user sees it; other datasets go on.
     return digest(files, settings.dataset(name).model_dump())

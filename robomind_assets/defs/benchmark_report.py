@@ -10,7 +10,7 @@ from robomind_assets.benchmark.report import benchmark_release
 from robomind_assets.defs import metadata
 from robomind_assets.defs.partitions import dataset_asset
 from robomind_assets.defs.resources import Robomind
-from robomind_assets.records import BenchmarkRow
+from robomind_assets.model.records import BenchmarkRow
 
 
 @dataset_asset(deps=["release"], checks=["parity"])

@@ -7,7 +7,7 @@ import dagster as dg
 from robomind_assets.defs import metadata
 from robomind_assets.defs.partitions import dataset_asset
 from robomind_assets.defs.resources import Robomind
-from robomind_assets.stages.dataset_report import report_latest
+from robomind_assets.pipeline.dataset_report import report_latest
 
 
 @dataset_asset(deps=["release"], kind="html")

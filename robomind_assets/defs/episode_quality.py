@@ -7,9 +7,9 @@ import dagster as dg
 from robomind_assets.defs import metadata
 from robomind_assets.defs.partitions import dataset_asset
 from robomind_assets.defs.resources import Robomind
-from robomind_assets.layout import digest
-from robomind_assets.records import QualityRow
-from robomind_assets.stages.episode_quality import check_episodes
+from robomind_assets.model.layout import digest
+from robomind_assets.model.records import QualityRow
+from robomind_assets.pipeline.episode_quality import check_episodes
 
 FAMILIES = {
     "signals_sound": ("stuck_signal", "jump", "action_far_from_state", "inert_gripper", "gripper_scale"),

@@ -8,10 +8,10 @@ import dagster as dg
 
 from robomind_assets.defs import all_assets, automation
 from robomind_assets.defs.instance import open_instance
+from robomind_assets.execution.context import BuildContext, open_build
+from robomind_assets.execution.progress import Progress
+from robomind_assets.pipeline.head_start import Started
 from robomind_assets.settings import Settings
-from robomind_assets.stages.head_start import Started
-from robomind_assets.stages.progress import Progress
-from robomind_assets.stages.run import Run, open_run
 
 R = TypeVar("R")
 
@@ -22,14 +22,14 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 class _OpenRun:
     """Stands in for the `Robomind` resource with a run that is already open, and keeps each asset's result."""
 
-    opened: Run
+    opened: BuildContext
     started: Started = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
 
-    def run(self, context: dg.AssetExecutionContext) -> Run:
+    def run(self, context: dg.AssetExecutionContext) -> BuildContext:
         return self.opened
 
-    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R], lock: bool = True) -> R:
+    def stage(self, context: dg.AssetExecutionContext, function: Callable[[BuildContext], R], lock: bool = True) -> R:
         assert self.opened.locked or not lock
         result: R = self.started[function].result() if function in self.started else function(self.opened)
         self.results[context.asset_key.path[-1]] = result
@@ -53,9 +53,9 @@ def materialize_reader(
     settings: Settings, dataset: str, asset: str, progress: Progress, config: Mapping[str, Any] | None = None
 ) -> Any:
     """Materialize one of the assets that read a release, and return what its stage returned."""
-    with open_run(settings, dataset, progress, lock=False) as run:
+    with open_build(settings, dataset, progress, lock=False) as run:
         return _OpenRun(run).materialize([asset], {asset: config} if config else {})[asset]
 
 
-def materialize_release(run: Run, started: Started) -> dict[str, Any]:
+def materialize_release(run: BuildContext, started: Started) -> dict[str, Any]:
     return _OpenRun(run, started).materialize(automation.build_release.selection, {})

@@ -9,8 +9,8 @@ import dagster as dg
 from filelock import FileLock
 from sqlalchemy import Engine, event
 
-from robomind_assets.lake import cache
-from robomind_assets.layout import digest
+from robomind_assets.lake.read import cache
+from robomind_assets.model.layout import digest
 
 
 def home(warehouse: str) -> Path:

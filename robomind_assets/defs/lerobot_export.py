@@ -8,9 +8,9 @@ from pydantic import Field
 from robomind_assets.defs import metadata
 from robomind_assets.defs.partitions import dataset_asset
 from robomind_assets.defs.resources import Robomind
+from robomind_assets.execution.context import BuildContext
 from robomind_assets.media.video_encoding import Encoding
-from robomind_assets.stages.lerobot_export import Exported, export_lerobot
-from robomind_assets.stages.run import Run
+from robomind_assets.pipeline.lerobot_export import Exported, export_lerobot
 
 
 class ExportConfig(dg.Config):
@@ -44,6 +44,6 @@ def lerobot_export(context: dg.AssetExecutionContext, robomind: Robomind, config
     )
 
 
-def _export(config: ExportConfig, run: Run) -> Exported:
+def _export(config: ExportConfig, run: BuildContext) -> Exported:
     encoding = None if config.images else Encoding(config.codec, config.crf)
     return export_lerobot(run, encoding, **config.model_dump(exclude={"images", "codec", "crf"}))

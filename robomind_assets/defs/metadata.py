@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dagster as dg
 
-from robomind_assets.layout import digest
-from robomind_assets.stages.run import Run
+from robomind_assets.execution.context import BuildContext
+from robomind_assets.model.layout import digest
 
 # Dagster takes the bare class as the return type of an asset with checks, but not a subscripted one.
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ MOST_ROWS_SHOWN = 200
 
 
 def materialized(
-    run: Run,
+    run: BuildContext,
     table: str,
     rows: int,
     checks: Sequence[dg.AssetCheckResult] = (),

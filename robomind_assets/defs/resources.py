@@ -8,10 +8,10 @@ import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from robomind_assets import settings
-from robomind_assets.errors import RobomindError
+from robomind_assets.execution.context import BuildContext, open_build, warehouse_errors
+from robomind_assets.execution.progress import Progress
+from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings import Settings
-from robomind_assets.stages.progress import Progress
-from robomind_assets.stages.run import Run, open_run, warehouse_errors
 
 R = TypeVar("R")
 
@@ -29,7 +29,7 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
     workers: int | None = Field(None, description="Worker processes. Default: one per core.")
 
     _held: ExitStack = PrivateAttr(default_factory=ExitStack)
-    _runs: dict[str, Run] = PrivateAttr(default_factory=dict)
+    _runs: dict[str, BuildContext] = PrivateAttr(default_factory=dict)
 
     def settings(self) -> Settings:
         return settings.load(**self.model_dump())
@@ -38,16 +38,16 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
         self._runs.clear()
         self._held.close()
 
-    def run(self, context: dg.AssetExecutionContext, lock: bool = False) -> Run:
+    def run(self, context: dg.AssetExecutionContext, lock: bool = False) -> BuildContext:
         """The partition's dataset. A lock is held until the Dagster run ends, so that no other run cuts in."""
         name = context.partition_key
         if name not in self._runs or (lock and not self._runs[name].locked):
             with as_failure():
-                opening = open_run(self.settings(), name, Progress(context.log.info), lock)
+                opening = open_build(self.settings(), name, Progress(context.log.info), lock)
                 self._runs[name] = self._held.enter_context(opening)
         return self._runs[name]
 
-    def stage(self, context: dg.AssetExecutionContext, function: Callable[[Run], R], lock: bool = True) -> R:
+    def stage(self, context: dg.AssetExecutionContext, function: Callable[[BuildContext], R], lock: bool = True) -> R:
         run = self.run(context, lock)
         with as_failure(), warehouse_errors(run.settings.warehouse):
             return function(run)

@@ -1,3 +1,3 @@
-"""The warehouse: schemas, commits, row-id updates, releases and maintenance. The only importer of pypaimon."""
+"""The warehouse: schemas, commits, row-id updates and releases. The only importer of pypaimon."""
 
 FORMAT_VERSION = 1

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets.layout import ACTION, STATE, Array, Camera, Layout, Signal
+from robomind_assets.model.layout import ACTION, STATE, Array, Camera, Layout, Signal
 
 Role: TypeAlias = Literal["signal", "episode array", "picture", "link", "crc32", "track"]
 Size: TypeAlias = tuple[int, int]

@@ -13,13 +13,14 @@ from pypaimon.schema.data_types import PyarrowFieldParser
 from pypaimon.schema.schema_change import SchemaChange
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
-from robomind_assets.lake import FORMAT_VERSION, internals, lease, places
-from robomind_assets.lake.internals import CommitMessage, Snapshot, Table
-from robomind_assets.lake.internals.local_files import DurableFileIO
-from robomind_assets.lake.internals.s3_files import LAZY_CLIENT, S3FileIO
+from robomind_assets.lake import FORMAT_VERSION, paimon, paths
+from robomind_assets.lake.paimon import CommitMessage, Snapshot, Table
+from robomind_assets.lake.paimon.local_files import DurableFileIO
+from robomind_assets.lake.paimon.s3_files import LAZY_CLIENT, S3FileIO
 from robomind_assets.lake.schemas import conformed, schema_of
-from robomind_assets.records import Record
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import Record
+from robomind_assets.storage import lease
 
 R = TypeVar("R", bound=Record)
 
@@ -35,7 +36,7 @@ class Database:
 
     def __init__(self, warehouse: str, dataset: str) -> None:
         self.warehouse, self.dataset = warehouse, dataset
-        self.folder = places.dataset_folder(warehouse, dataset)
+        self.folder = paths.dataset_folder(warehouse, dataset)
         remote = storage.is_remote(warehouse)
         self.catalog = FileSystemCatalog(Options({"warehouse": warehouse} | (LAZY_CLIENT if remote else {})))
         self.catalog.file_io = S3FileIO(self.folder) if remote else DurableFileIO(warehouse)
@@ -140,7 +141,7 @@ def commit(builder: Any, messages: Sequence[CommitMessage], properties: dict[str
         # The file system asks again, but there pypaimon would log the refusal with a traceback.
         lease.confirm(builder.table.table_path.rpartition("/")[0])
     committer = builder.new_commit()
-    internals.merge_manifests_on(committer)
+    paimon.merge_manifests_on(committer)
     try:
         committer.commit(list(messages), snapshot_properties=properties)
     finally:

@@ -14,14 +14,14 @@ from pypaimon.schema.data_types import PyarrowFieldParser
 from pypaimon.schema.schema_change import SchemaChange
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
-from robomind_assets.lake import columns, internals
+from robomind_assets.lake import columns, paimon
 from robomind_assets.lake.columns import Column, Size
 from robomind_assets.lake.database import Database
-from robomind_assets.lake.internals import DataFile, Table
-from robomind_assets.layout import Array, Camera, Layout, Signal
+from robomind_assets.lake.paimon import DataFile, Table
 from robomind_assets.media.clips import REPAIR, Clip
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import Array, Camera, Layout, Signal
 from robomind_assets.storage.outages import raise_if_outage
 
 TABLE = "frames"
@@ -128,9 +128,9 @@ class Frames:
         wanted = sorted(episodes, key=lambda each: each.first_row_id)
         if not wanted:
             return []
-        snapshot: Any = internals.snapshot_of(self.table)
+        snapshot: Any = paimon.snapshot_of(self.table)
         if live_files is None:
-            live_files = internals.live_files(self.table, snapshot, [each.first_row_id for each in wanted])
+            live_files = paimon.live_files(self.table, snapshot, [each.first_row_id for each in wanted])
         files = defaultdict(list)
         for file in live_files:
             files[file.first_row_id].append(file)
@@ -187,9 +187,7 @@ class Group(Generic[E]):
                 self._columns[name] = pa.chunked_array([pa.nulls(self.row_count, self.frames.schema.field(name).type)])
         for path, held in holders.items():
             parquet = path.endswith(".parquet")
-            values = (
-                read_parquet(path, held) if parquet else internals.read_columns(self.frames.table, self.files, held)
-            )
+            values = read_parquet(path, held) if parquet else paimon.read_columns(self.frames.table, self.files, held)
             self._columns |= {name: values[name] for name in held}
         return [self._columns[name][self.rows(episode)] for name in names]
 
@@ -229,10 +227,10 @@ class Group(Generic[E]):
             self.read(episode, list(filter(None, map(names.find, wanted))))
         (checksums,) = self.read(episode, [checksum])
         if file is None:
-            location, spans = internals.parse_descriptors(*self.read(episode, [names[columns.link(camera)]]))
+            location, spans = paimon.parse_descriptors(*self.read(episode, [names[columns.link(camera)]]))
         else:
             if file.file_name not in self._spans:
-                self._spans[file.file_name] = internals.blob_spans(self.frames.table, file)
+                self._spans[file.file_name] = paimon.blob_spans(self.frames.table, file)
             location, spans = file.file_path, self._spans[file.file_name][self.rows(episode)]
         spans = np.column_stack([spans, checksums.fill_null(0).to_numpy()])
         camera = camera.rendition(rendition) if rendition else camera

@@ -8,10 +8,10 @@ from typing import Any
 from pyarrow.fs import FileSelector
 
 from robomind_assets import storage
-from robomind_assets.lake import internals
+from robomind_assets.lake import paimon
 from robomind_assets.lake.database import FORMAT_OPTION, Database
-from robomind_assets.lake.internals import Snapshot
-from robomind_assets.records import RECORDS
+from robomind_assets.lake.paimon import Snapshot
+from robomind_assets.model.records import RECORDS
 
 
 class History:
@@ -41,10 +41,10 @@ class History:
         return f"{self.folder}/{kind}/{kind}-{name}"
 
     def snapshot(self, number: int) -> Snapshot | None:
-        return _parsed(self.path("snapshot", number), internals.parse_snapshot)
+        return _parsed(self.path("snapshot", number), paimon.parse_snapshot)
 
     def tag(self, name: str) -> Snapshot | None:
-        return _parsed(self.path("tag", name), internals.parse_snapshot)
+        return _parsed(self.path("tag", name), paimon.parse_snapshot)
 
     def schema_options(self, number: int) -> dict[str, str] | None:
         options: dict[str, str] | None = _parsed(self.path("schema", number), lambda text: json.loads(text)["options"])

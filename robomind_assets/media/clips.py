@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
-from robomind_assets.layout import Array, Camera
 from robomind_assets.media import payloads, pictures, video
 from robomind_assets.media.track import Track
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import Array, Camera
 from robomind_assets.storage import disk
 
 MAX_OPEN_FILES = 128

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from robomind_assets.layout import Array
 from robomind_assets.media.mp4 import REENCODE, Mp4, ReadAt, UnsupportedMp4
 from robomind_assets.media.track import UNSPECIFIED, Selection, Track
 from robomind_assets.media.video import BT601, colour_tags
+from robomind_assets.model.layout import Array
 
 MAX_BORROWED_BYTES = 64 * 2**20
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import simplejpeg
 
-from robomind_assets.layout import Array
+from robomind_assets.model.layout import Array
 
 SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 RESTART = re.compile(rb"\xff[\xd0-\xd7]")

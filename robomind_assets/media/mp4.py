@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from cachetools import LRUCache
 
-from robomind_assets.layout import Array, Camera
 from robomind_assets.media.clips import UndecodablePicture
 from robomind_assets.media.track import UNSPECIFIED, Display, Track
 from robomind_assets.media.video import Decoders, Video
+from robomind_assets.model.layout import Array, Camera
 
 ReadAt: TypeAlias = Callable[[int, int], bytes]  # (length, offset), like `pyarrow.NativeFile.read_at`
 

@@ -8,7 +8,7 @@ import simplejpeg
 import zstandard
 from isal.isal_zlib import crc32
 
-from robomind_assets.layout import Array, Camera
+from robomind_assets.model.layout import Array, Camera
 
 Bytes: TypeAlias = bytes | memoryview
 

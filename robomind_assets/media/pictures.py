@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from robomind_assets.layout import Array, Camera
 from robomind_assets.media import jpeg, payloads
 from robomind_assets.media.payloads import Bytes
+from robomind_assets.model.layout import Array, Camera
 
 # Pictures are decoded side by side in worker processes; OpenCV's own threads would only compete with them.
 cv2.setNumThreads(0)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robomind_assets.layout import Array
 from robomind_assets.media import payloads
+from robomind_assets.model.layout import Array
 
 # CRC-32 of the rest, codec name, bytes of codec parameters, packets.
 HEADER = struct.Struct("<I12sII")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from cachetools import LRUCache
 
-from robomind_assets.layout import Array, Camera, Quantisation
 from robomind_assets.media import pictures
 from robomind_assets.media.track import UNSPECIFIED
 from robomind_assets.media.track import Track as Track
+from robomind_assets.model.layout import Array, Camera, Quantisation
 
 if TYPE_CHECKING:
     from av import VideoFrame

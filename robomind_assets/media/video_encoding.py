@@ -7,8 +7,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from robomind_assets.errors import RobomindError, unknown
-from robomind_assets.layout import Array
+from robomind_assets.model.errors import RobomindError, unknown
+from robomind_assets.model.layout import Array
 
 PIXEL_FORMAT = "yuv420p"
 SMALLEST_SIDE = 32

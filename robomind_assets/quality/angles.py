@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from robomind_assets.layout import Array
+from robomind_assets.model.layout import Array
 from robomind_assets.quality.measurements import is_switch
 from robomind_assets.quality.signal_roles import SignalRoles
 

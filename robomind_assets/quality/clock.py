@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from robomind_assets.layout import Array, Clock
+from robomind_assets.model.layout import Array, Clock
+from robomind_assets.model.records import Span
 from robomind_assets.quality.measurements import make_span, repeats, runs
-from robomind_assets.records import Span
 
 # A late or wrong timestamp is made up for within this many frames. Lost frames never are.
 CATCH_UP_FRAMES = 5

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
+from robomind_assets.model.records import Finding, ReleasedEpisode, Span
 from robomind_assets.quality.measurements import MeasuredEpisode
-from robomind_assets.records import Finding, ReleasedEpisode, Span
 from robomind_assets.settings.quality import Quality
 
 # Fewer episodes than this have no usual length.

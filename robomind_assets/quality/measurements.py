@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomind_assets.layout import Array
-from robomind_assets.records import EpisodeRow, Finding, Measurement, Span
+from robomind_assets.model.layout import Array
+from robomind_assets.model.records import EpisodeRow, Finding, Measurement, Span
 
 # Nothing shorter counts as a stretch of frames, and no more stretches of a kind are kept for one stream.
 MIN_FRAMES = 5

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from robomind_assets.layout import ACTION, STATE
+from robomind_assets.model.layout import ACTION, STATE
+from robomind_assets.model.records import Finding, Span
 from robomind_assets.quality.measurements import MAX_SPANS, NO_LAG, MeasuredEpisode, overlap
 from robomind_assets.quality.signal_roles import SignalRoles, signal_roles
 from robomind_assets.quality.signals import DELIBERATE_MOVE
-from robomind_assets.records import Finding, Span
 from robomind_assets.settings.quality import Quality
 
 Key = TypeVar("Key", bound=Hashable)

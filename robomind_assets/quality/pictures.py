@@ -7,10 +7,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from robomind_assets.layout import Array
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, UndecodablePicture
+from robomind_assets.model.layout import Array
+from robomind_assets.model.records import Span
 from robomind_assets.quality.measurements import MAX_SPANS, make_span, repeats, runs
-from robomind_assets.records import Span
 from robomind_assets.settings.quality import Quality
 
 THRESHOLDS = {"decode_all", "black_level"}

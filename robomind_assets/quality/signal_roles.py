@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robomind_assets.layout import ACTION, STATE, Array, Layout, Signal
+from robomind_assets.model.layout import ACTION, STATE, Array, Layout, Signal
 
 GRIPPER = re.compile(r"grip|hand|finger|thumb|claw|jaw|end_effector_(left|right)_position", re.IGNORECASE)
 POSE = re.compile(r"end_effector|eef|tcp|pose", re.IGNORECASE)

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from robomind_assets.errors import BadEpisode
-from robomind_assets.layout import Array
+from robomind_assets.model.errors import BadEpisode
+from robomind_assets.model.layout import Array
+from robomind_assets.model.records import Span
 from robomind_assets.quality.angles import sign_flips, unwrap_angles
 from robomind_assets.quality.clock import clock_spans
 from robomind_assets.quality.measurements import (
     MAX_SPANS,
     MIN_FRAMES,
     NO_LAG,
-    Span,
     is_switch,
     make_span,
     repeats,

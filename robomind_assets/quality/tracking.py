@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from robomind_assets.layout import Array
+from robomind_assets.model.layout import Array
+from robomind_assets.model.records import FarSpan
 from robomind_assets.quality.measurements import MIN_FRAMES, NO_LAG, make_span, runs
-from robomind_assets.records import FarSpan
 
 MAX_LAG_FRAMES = 120
 # About this many frames, evenly spread, are compared at each lag.

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings.base import ONE_OR_MORE, Section, Strings
 from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.settings.curation import Curation

@@ -6,7 +6,7 @@ from typing import Annotated, Self, TypeAlias
 
 from pydantic import Field, ValidationError
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings.base import Section
 
 Count: TypeAlias = Annotated[int, Field(ge=1, le=1024)]

@@ -4,7 +4,7 @@ from typing import Annotated, TypeAlias
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
-from robomind_assets.records import FINDING_KINDS
+from robomind_assets.model.records import FINDING_KINDS
 from robomind_assets.settings.base import Section, Strings, one_of
 
 FindingKinds: TypeAlias = Annotated[

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from robomind_assets.layout import ColourOrder
+from robomind_assets.model.layout import ColourOrder
 from robomind_assets.settings.base import Section, Strings
 
 NEXT_STATE = "next_state"

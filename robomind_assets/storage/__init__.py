@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage import s3
 from robomind_assets.storage.outages import retried
 
@@ -126,7 +126,7 @@ def list_files(root: str, options: Options = None) -> Iterator[str]:
         fs, path = filesystem(root, options)
         for entry in fs.get_file_info(pafs.FileSelector(path, recursive=True, allow_not_found=True)):
             relative = entry.path[len(path) :]
-            if entry.is_file and not any(map(_is_litter, relative.split("/"))):
+            if entry.is_file and not any(map(_is_ignored, relative.split("/"))):
                 yield root + relative
         return
     # Linked folders come last, so that a folder with two names is listed once, under its own.
@@ -139,7 +139,7 @@ def list_files(root: str, options: Options = None) -> Iterator[str]:
                 continue
             visited.add((status.st_dev, status.st_ino))
             with os.scandir(folder) as listing:
-                entries = sorted((each for each in listing if not _is_litter(each.name)), key=lambda each: each.name)
+                entries = sorted((each for each in listing if not _is_ignored(each.name)), key=lambda each: each.name)
         except FileNotFoundError:
             continue  # Any other error is raised: skipping a folder would publish a release without its episodes.
         for entry in entries:
@@ -149,7 +149,7 @@ def list_files(root: str, options: Options = None) -> Iterator[str]:
                 (links if entry.is_symlink() else folders).append(entry.path)
 
 
-def _is_litter(name: str) -> bool:
+def _is_ignored(name: str) -> bool:
     return (
         name.startswith(".") or name.endswith(".db") or name in ("__MACOSX", "lost+found", "@eaDir", "lerobot_export")
     )

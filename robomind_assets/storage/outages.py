@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 
 R = TypeVar("R")
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from robomind_assets.errors import RobomindError
 from robomind_assets.imports import require
+from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage import outages
 from robomind_assets.storage.outages import CREDENTIALS, Outage
 

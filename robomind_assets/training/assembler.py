@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 import torch
 
-from robomind_assets.layout import Array
-from robomind_assets.training.anchors import Located
-from robomind_assets.training.normalizer import Normalizer
-from robomind_assets.training.shared_memory import Loans, recycled
-from robomind_assets.training.store import Allocate, FrameStore, Pixels
+from robomind_assets.dataset.anchors import Located
+from robomind_assets.dataset.normalizer import Normalizer
+from robomind_assets.dataset.store import Allocate, FrameStore, Pixels
+from robomind_assets.model.layout import Array
+from robomind_assets.training.shared_memory import SharedBuffers, recycled
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Assembler:
 
     def batch(self, anchors: Located, lend: bool = False) -> dict[str, Any]:
         """One batch, with pictures decoded straight into it. With `lend` it must go to another process, untouched."""
-        loans = Loans()
-        to_tensor = loans.lend if lend else torch.from_numpy
-        columns = self._read(anchors, loans.allocate if lend else recycled)
+        buffers = SharedBuffers()
+        to_tensor = buffers.lend if lend else torch.from_numpy
+        columns = self._read(anchors, buffers.allocate if lend else recycled)
         return {key: to_tensor(values) if _is_numeric(values) else _plain(values) for key, values in columns.items()}
 
     def samples(self, anchors: Located) -> list[dict[str, Any]]:

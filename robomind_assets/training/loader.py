@@ -8,8 +8,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
-from robomind_assets.errors import RobomindError, unknown
-from robomind_assets.training.options import flag, whole_number
+from robomind_assets.dataset.options import flag, whole_number
+from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.training.order import NOT_RESUMABLE_WHEN_PREPARED, EpochSampler, Order
 
 

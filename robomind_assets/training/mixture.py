@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from robomind_assets.errors import RobomindError
-from robomind_assets.layout import Array
-from robomind_assets.training.anchors import in_range
+from robomind_assets.dataset.anchors import in_range
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import Array
 from robomind_assets.training.loader import Samples
 from robomind_assets.training.windows import Windows
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler
 
-from robomind_assets.errors import RobomindError
-from robomind_assets.layout import Array
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import Array
 
 NOT_RESUMABLE_WHEN_PREPARED = (
     "A loader that Accelerate has prepared keeps no position, so state_dict and load_state_dict do not apply. "

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from robomind_assets.layout import Array
+from robomind_assets.model.layout import Array
 
 MOST_BUFFERS = 64
 MOST_SPARE = 12
@@ -36,7 +36,7 @@ def recycled(shape: tuple[int, ...], dtype: Any) -> Array:
     return values
 
 
-class Loans:
+class SharedBuffers:
     """The buffers of one batch."""
 
     def __init__(self) -> None:

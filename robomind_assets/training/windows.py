@@ -10,17 +10,17 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from robomind_assets import filters
-from robomind_assets.errors import RobomindError, unknown
-from robomind_assets.layout import Array
+from robomind_assets.dataset import filters
+from robomind_assets.dataset.anchors import Anchors, Tail
+from robomind_assets.dataset.columns import in_split
+from robomind_assets.dataset.options import flag, one_of
+from robomind_assets.dataset.reader import ReleaseReader
+from robomind_assets.dataset.release_store import ReleaseStore
+from robomind_assets.model.errors import RobomindError, unknown
+from robomind_assets.model.layout import Array
 from robomind_assets.settings import as_size
-from robomind_assets.training.anchors import Anchors, Tail
 from robomind_assets.training.assembler import Assembler
-from robomind_assets.training.columns import in_split
-from robomind_assets.training.dataset import Dataset
 from robomind_assets.training.loader import Samples
-from robomind_assets.training.options import flag, one_of
-from robomind_assets.training.release_store import ReleaseStore
 
 log = logging.getLogger("robomind_assets")
 
@@ -41,7 +41,7 @@ class Windows(Samples):
 
     def __init__(
         self,
-        data: Dataset,
+        data: ReleaseReader,
         split: str | None = "train",
         *,
         offsets: Mapping[str, Iterable[int]] | None = None,
@@ -183,7 +183,7 @@ class Windows(Samples):
         return Anchors.over(segments.starts[chosen], segments.stops[chosen], reach, self._stride, self._tail)
 
 
-def _wanted(data: Dataset, split: str | None, where: filters.Where | None, failed: bool, excluded: bool) -> Array:
+def _wanted(data: ReleaseReader, split: str | None, where: filters.Where | None, failed: bool, excluded: bool) -> Array:
     episodes = data.episodes()
     conditions = {
         f"in split {split!r}": in_split(data.source, split),

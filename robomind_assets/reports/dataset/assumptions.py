@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from robomind_assets.records import ReleasedEpisode
+from robomind_assets.model.records import ReleasedEpisode
 from robomind_assets.reports.dataset.folder import RECORDINGS
 from robomind_assets.reports.dataset.recordings import INCOMPLETE, THUMBNAIL
 

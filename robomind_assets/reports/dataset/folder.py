@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
+from robomind_assets.model.errors import RobomindError
 
 MARKER = ".robomind-report"
 PAGE = "index.html"

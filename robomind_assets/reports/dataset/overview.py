@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robomind_assets.lake.release import Release
-from robomind_assets.layout import ACTION, Array
-from robomind_assets.records import ReleasedEpisode
+from robomind_assets.dataset.segments import Segments
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.layout import ACTION, Array
+from robomind_assets.model.records import ReleasedEpisode
 from robomind_assets.reports.dataset.sampling import severest_first
-from robomind_assets.training.segments import Segments
 
 SPLITS = ("train", "val")
 BINS = 32

@@ -8,10 +8,10 @@ from typing import Any
 
 import jinja2
 
-from robomind_assets.lake import differences
-from robomind_assets.lake.release import Release
-from robomind_assets.layout import digest
-from robomind_assets.records import ReleasedEpisode
+from robomind_assets.lake.read import differences
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.layout import digest
+from robomind_assets.model.records import ReleasedEpisode
 from robomind_assets.reports import templates
 from robomind_assets.reports.dataset import assumptions, overview, sampling
 from robomind_assets.reports.dataset.folder import NOTES, PAGE, as_script, keep_only, write_whole

@@ -15,12 +15,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from robomind_assets.errors import RobomindError
-from robomind_assets.lake.release import Release
-from robomind_assets.layout import Array, Camera, digest
+from robomind_assets.lake.read.release import Release
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture, UndecodablePicture
-from robomind_assets.records import ReleasedEpisode
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import Array, Camera, digest
+from robomind_assets.model.records import ReleasedEpisode
 from robomind_assets.reports.dataset import sampling
 from robomind_assets.reports.dataset.folder import as_script
 from robomind_assets.reports.dataset.sampling import Detail

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robomind_assets.layout import Array
-from robomind_assets.records import Finding, ReleasedEpisode
+from robomind_assets.model.layout import Array
+from robomind_assets.model.records import Finding, ReleasedEpisode
 
 MAX_FINDINGS_PICTURED = 32
 MAX_FINDINGS_FRAMED = 4

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from robomind_assets import storage
-from robomind_assets.errors import RobomindError
+from robomind_assets.dataset.lerobot.meta import write_json
+from robomind_assets.dataset.lerobot.statistics import train_statistics
+from robomind_assets.dataset.lerobot.view import NUMBERING, ORIGIN_FILE, View
 from robomind_assets.imports import how_to_install
-from robomind_assets.lake import cache
-from robomind_assets.layout import digest
+from robomind_assets.lake.read import cache
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import digest
 from robomind_assets.training.lerobot.facade import LeRobotFrames
-from robomind_assets.training.lerobot.meta import write_json
-from robomind_assets.training.lerobot.statistics import train_statistics
-from robomind_assets.training.lerobot.view import NUMBERING, ORIGIN_FILE, View
 
 try:
     from lerobot.datasets.dataset_reader import BaseDatasetReader

@@ -8,13 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets.errors import RobomindError
-from robomind_assets.layout import Array, Camera, Quantisation
+from robomind_assets.dataset.lerobot.meta import CONTROL_FEATURES, Feature, Meta, is_depth, is_picture, value_shape
+from robomind_assets.dataset.store import Allocate, Pixels, Read
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import UndecodablePicture
 from robomind_assets.media.mp4 import Mp4Reader
-from robomind_assets.training.lerobot.meta import CONTROL_FEATURES, Feature, Meta, is_depth, is_picture, value_shape
-from robomind_assets.training.store import Allocate, Pixels, Read
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import Array, Camera, Quantisation
 
 
 class Reader(Protocol):
@@ -125,9 +125,9 @@ class ReaderStore:
         return decoded
 
     def _decode_described(self, data: bytes, camera: Camera, out: Array) -> None:
-        from robomind_assets.lake import internals
+        from robomind_assets.lake import paimon
 
-        if (place := internals.parse_place(data)) is None:
+        if (place := paimon.parse_location(data)) is None:
             raise ValueError("it is no JPEG, PNG, TIFF or descriptor")
         if (file_io := getattr(self._reader, "file_io", None)) is None:
             raise self._error(f"returned a descriptor in {camera.key}, but has no file_io to open it with")

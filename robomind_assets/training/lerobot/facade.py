@@ -8,18 +8,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from robomind_assets.errors import RobomindError, unknown
-from robomind_assets.layout import Array
-from robomind_assets.training.anchors import Anchors, in_range
+from robomind_assets.dataset.anchors import Anchors, in_range
+from robomind_assets.dataset.lerobot.meta import Feature, Meta, is_depth, is_picture
+from robomind_assets.dataset.lerobot.statistics import train_statistics
+from robomind_assets.dataset.lerobot.view import View
+from robomind_assets.dataset.options import flag
+from robomind_assets.dataset.reader import ReleaseReader
+from robomind_assets.dataset.store import Allocate, FrameStore, Pixels, Read
+from robomind_assets.model.errors import RobomindError, unknown
+from robomind_assets.model.layout import Array
 from robomind_assets.training.assembler import Assembler
-from robomind_assets.training.dataset import Dataset
 from robomind_assets.training.lerobot.custom import Reader, ReaderStore
-from robomind_assets.training.lerobot.meta import Feature, Meta, is_depth, is_picture
-from robomind_assets.training.lerobot.statistics import train_statistics
-from robomind_assets.training.lerobot.view import View
 from robomind_assets.training.loader import Samples
-from robomind_assets.training.options import flag
-from robomind_assets.training.store import Allocate, FrameStore, Pixels, Read
 
 MILLIMETRES = {"mm": 1, "m": 1000}
 TENSOR_TYPES = {"f": np.float32, "i": np.int64, "u": np.int64}
@@ -30,7 +30,7 @@ class LeRobotFrames(Samples):
 
     def __init__(
         self,
-        source: Dataset | View | Reader,
+        source: ReleaseReader | View | Reader,
         meta: Meta | str | os.PathLike[str] | None = None,
         *,
         episodes: Iterable[int] | None = None,
@@ -42,7 +42,7 @@ class LeRobotFrames(Samples):
     ) -> None:
         if depth_output_unit not in MILLIMETRES:
             raise unknown("depth_output_unit", depth_output_unit, MILLIMETRES)
-        if isinstance(source, Dataset | View) != (meta is None):
+        if isinstance(source, ReleaseReader | View) != (meta is None):
             raise RobomindError("A custom reader needs `meta`, and a release brings its own.")
         self._store, self._depth_unit = _open(source, meta, tolerance_s), depth_output_unit
         described = self._store.meta

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 from unittest.mock import patch
 from urllib.error import URLError
 
-from robomind_assets.errors import RobomindError
+from robomind_assets.dataset.lerobot.meta import write_json
+from robomind_assets.dataset.lerobot.view import ORIGIN_FILE, View
 from robomind_assets.imports import require
-from robomind_assets.training.lerobot.meta import write_json
-from robomind_assets.training.lerobot.view import ORIGIN_FILE, View
+from robomind_assets.model.errors import RobomindError
 
 SET_HERE = ("dataset.repo_id", "dataset.root", "dataset.revision", "dataset.streaming")
 LAST_CONFIG = "checkpoints/last/pretrained_model/train_config.json"

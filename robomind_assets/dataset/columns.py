@@ -1,0 +1,111 @@
+"""The columns that a release offers, and which of its episodes can supply a choice of them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from robomind_assets.dataset.options import flag
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.errors import RobomindError, unknown
+from robomind_assets.model.layout import TASK, Array, Camera, Layout, Signal
+
+ALWAYS = ("episode_index", "frame_index", "task")
+ON_REQUEST = ("timestamp", "subtask", "episode_key")
+
+
+def in_split(release: Release, split: str | None) -> Array:
+    """Whether each episode is in this split; None stands for any."""
+    splits = release.episodes["split"].to_numpy()
+    if split is not None and split not in splits:
+        remedy = "To hold episodes out, set `validation_fraction` in robomind.toml." if split == "val" else ""
+        raise unknown("split", split, sorted(set(splits)), remedy)
+    return np.ones(len(splits), bool) if split is None else np.asarray(splits == split)
+
+
+def with_assumed_rate(release: Release) -> Array:
+    """Whether each episode's `fps` is a guess."""
+    layouts, which = release.layouts
+    return np.asarray(np.array([each.fps_assumed for each in layouts])[which])
+
+
+class Columns:
+    """Shapes and sizes are the commonest over the whole release, so that train and val agree."""
+
+    def __init__(self, release: Release) -> None:
+        self._release = release
+        layouts, which = release.layouts
+        self.canonical = layouts[0].recipe.features
+        self.signals: dict[str, Signal] = {}
+        self.cameras: dict[str, Camera] = {}
+        for number, _ in Counter(which.tolist()).most_common():
+            for signal in layouts[number].signals:
+                self._offer(signal)
+            for camera in layouts[number].cameras:
+                if camera.usable:
+                    self.cameras.setdefault(camera.key, camera)
+        self.default_cameras = [each["key"] for each in release.record.cameras]
+        for each in release.record.cameras:
+            self.cameras[each["key"]] = self.cameras[each["key"]].but(height=each["height"], width=each["width"])
+
+    def _offer(self, signal: Signal) -> None:
+        if (signal.name, signal.dtype) == (TASK, "str"):
+            return  # It reaches samples as `task`.
+        # ALOHA's own `action`, for one, stays within reach at its own precision.
+        key = f"source/{signal.name}" if signal.name in (*self.canonical, *ALWAYS, *ON_REQUEST) else signal.name
+        usual = self.signals.setdefault(key, signal)
+        if usual.shape == signal.shape and usual.dtype != signal.dtype:
+            self.signals[key] = usual.but(dtype=np.promote_types(usual.dtype, signal.dtype).name)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.canonical, *self.cameras, *ALWAYS, *ON_REQUEST, *self.signals]
+
+    def expand(self, patterns: Iterable[str]) -> list[str]:
+        """Column names, with `*` standing for anything."""
+        names, chosen = self.names, []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+            if not found:
+                raise unknown("column", pattern, names)
+            chosen += found
+        return chosen
+
+    def choose(self, columns: Sequence[str] | None, cameras: Sequence[str] | None, depth: bool) -> list[str]:
+        chosen = list(self.canonical) if columns is None else self.expand(columns)
+        colour = {camera.name: key for key, camera in self.cameras.items() if camera.kind == "colour"}
+        if cameras is None and columns is None:
+            chosen += self.default_cameras
+        for camera in [cameras] if isinstance(cameras, str) else cameras or ():
+            if camera not in colour and camera not in colour.values():
+                raise unknown("camera", camera, colour)
+            chosen.append(colour.get(camera, camera))
+        if flag("depth", depth):
+            shown = {name for name, key in colour.items() if key in chosen}
+            depths = [key for key, camera in self.cameras.items() if camera.kind == "depth"]
+            if not depths:
+                raise RobomindError(f"{self._release.dataset} has no usable depth. Leave out depth=True.")
+            chosen += [key for key in depths if self.cameras[key].name in shown] or depths
+        return list(dict.fromkeys([*chosen, *ALWAYS]))
+
+    def supplied(self, key: str) -> Array:
+        """Whether each episode has this column."""
+
+        def has(layout: Layout) -> bool:
+            if key in self.cameras:
+                return bool((camera := layout.camera(key)) and camera.usable)
+            if key in self.signals:
+                return bool(
+                    (signal := layout.signal(self.signals[key].name)) and signal.shape == self.signals[key].shape
+                )
+            return True
+
+        layouts, which = self._release.layouts
+        return np.asarray(np.array([has(layout) for layout in layouts])[which])
+
+    def of_other_size(self, key: str) -> Array:
+        """Whether each episode's pictures differ in size from the camera's usual ones."""
+        layouts, which = self._release.layouts
+        cameras = (layout.camera(key) for layout in layouts)
+        return np.asarray(np.array([bool(each and each.size != self.cameras[key].size) for each in cameras])[which])

@@ -1,0 +1,290 @@
+"""A release as LeRobot numbers it. The facade, the `paimon` storage format and the export all read through this."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from robomind_assets import storage
+from robomind_assets.dataset.columns import ALWAYS, in_split, with_assumed_rate
+from robomind_assets.dataset.lerobot.meta import CONTROL_FEATURES, Feature, Meta
+from robomind_assets.dataset.options import flag
+from robomind_assets.dataset.release_store import ReleaseStore
+from robomind_assets.dataset.store import Allocate, Pixels, Read
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.layout import ACTION, STATE, Array, Camera, Signal
+from robomind_assets.settings import as_size
+
+log = logging.getLogger("robomind_assets")
+
+ORIGIN_FILE = "robomind_release.json"
+# Changes when the same release would get other episodes or values, so that nothing made before is taken for current.
+NUMBERING = "an episode for each segment@1"
+CHOICES = ("cameras", "depth", "signals", "image_size")
+AXES = ["height", "width", "channels"]
+RATE_TOLERANCE = 0.1
+
+
+class View:
+    """The kept frames of the default episodes, train before val, numbered consecutively from 0.
+
+    Each segment is one of LeRobot's episodes, since only an episode's end stops LeRobot's windows.
+    It is a `FrameStore` whose rows are LeRobot's `index`. It pickles to a few names.
+    """
+
+    def __init__(
+        self,
+        release: Release,
+        storage_options: storage.Options = None,
+        split: str | None = "train",
+        cameras: Sequence[str] | None = None,
+        depth: bool = False,
+        signals: Sequence[str] = (),
+        image_size: tuple[int, int] | str | None = None,
+    ) -> None:
+        self.release, self.storage_options, self.split = release, storage_options, split
+        self._choice = cameras, flag("depth", depth), signals, as_size(image_size)
+        self.store = ReleaseStore(release, storage_options, self._choice[-1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return View, (self.release, self.storage_options, self.split, *self._choice)
+
+    def of_split(self, split: str) -> "View":
+        return self if split == self.split else View(self.release, self.storage_options, split, *self._choice)
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """All that it takes to open this view again, but for credentials, and the rate that a policy learns from it."""
+        release = self.release
+        return {
+            "warehouse": release.warehouse,
+            "dataset": release.dataset,
+            "release": release.name,
+            "digest": release.record.digest,
+            "fps": self.fps,
+            "fps_assumed": self.fps_assumed,
+            "view": {"split": self.split} | dict(zip(CHOICES, self._choice, strict=True)),
+        }
+
+    @classmethod
+    def reopen(cls, origin: Mapping[str, Any], storage_options: storage.Options = None) -> "View":
+        release = Release(origin["warehouse"], origin["dataset"], origin["release"])
+        if release.record.digest != origin["digest"]:
+            raise RobomindError(
+                f"{release.dataset} {release.name} in {release.warehouse} holds other data than the release of that "
+                "name did before. Use the original warehouse, or start afresh from this release."
+            )
+        return cls(release, storage_options, **origin["view"])
+
+    def prepare(self) -> None:
+        """Build the cache now, so that workers only map it, and say what LeRobot will not see as recorded."""
+        self.store.prepare(self.columns.values())
+        if left_out := int((self._in_split & ~self._complete).sum()):
+            log.warning("%d episodes of %s lack a chosen column and are left out.", left_out, self.release.dataset)
+        positions, parts = np.unique(self.positions, return_counts=True)
+        if split := int((parts > 1).sum()):
+            log.warning("%d episodes have gaps in their clock. LeRobot gets each unbroken part as an episode.", split)
+        if self.fps_assumed:
+            log.warning("%s", assumed_rate_note(self.release.dataset, self.fps))
+        rates = self.release.episodes["fps"].to_numpy()[positions]
+        if other := int((np.abs(rates / self.fps - 1) > RATE_TOLERANCE).sum()):
+            log.warning("LeRobot has one rate, %s Hz, but %d episodes were recorded at another.", self.fps, other)
+
+    @cached_property
+    def meta(self) -> Meta:
+        """Without statistics, which take a while: see `statistics.train_statistics`."""
+        splits = self._of_episodes("split")
+        ranges = {name: np.flatnonzero(splits == name) for name in dict.fromkeys(splits)}
+        return Meta(
+            self.fps,
+            {key: self._feature(key, column) for key, column in self.columns.items()},
+            self._stop_rows - self._first_rows,
+            list(self._task_numbers),
+            robot_type=self.release.layout(self.positions[0]).robot,
+            splits={name: f"{each[0]}:{each[-1] + 1}" for name, each in ranges.items()},
+        )
+
+    def episode_columns(self) -> dict[str, Any]:
+        """For LeRobot's episode table. The key and the first frame lead back to the release."""
+        tasks = [list(dict.fromkeys(self._stored("task", rows))) for rows in self._task_changes]
+        first_frames = self._first_rows - self.release.starts[self.positions]
+        return {"tasks": tasks, "episode_key": self._of_episodes("episode_key"), "start_frame": first_frames}
+
+    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
+        stored = {self.columns[key]: self.release_rows(each) for key, each in rows.items() if key in self.columns}
+        read: dict[str, Any] = self.store.read(stored, allocate)
+        return {
+            key: self._shaped(key, each, read) if key in self.columns else self._control(key, each)
+            for key, each in rows.items()
+        }
+
+    def values(self, key: str, indices: Array) -> Array:
+        """One feature, with pictures as (..., height, width, channels)."""
+        read: Any = self.read({key: indices}, np.empty)[key]
+        return np.asarray(read.values if isinstance(read, Pixels) else read)
+
+    def release_rows(self, indices: Array) -> Array:
+        episodes, frames = self.meta.locate(indices)
+        return np.asarray(self._first_rows[episodes] + frames)
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The release's column for each feature. An imported dataset keeps all of its own."""
+        offered, (cameras, depth, signals, _) = self.store.columns, self._choice
+        chosen = [*offered.choose(None, cameras, depth), *offered.expand(signals)]
+        if self._imported:
+            own = [*offered.signals, *(key for key, each in offered.cameras.items() if each.kind == "depth")]
+            chosen += [key for key in own if offered.supplied(key)[self._default].all()]
+        derived = (*ALWAYS, *CONTROL_FEATURES, *offered.canonical)
+        # LeRobot takes a slash in a name for nesting.
+        others = {key.replace("/", "."): key for key in chosen if key.removeprefix("source/") not in derived}
+        recipe = self.release.layout(0).recipe
+        # An imported state or action keeps its own type and shape, unless settings make it from something else.
+        made_of = {STATE: recipe.state, ACTION: () if recipe.next_state else recipe.action}
+        as_recorded = [key for key in made_of if self._imported and made_of[key] == (key,)]
+        return {key: f"source/{key}" if key in as_recorded else key for key in offered.canonical} | others
+
+    @cached_property
+    def positions(self) -> Array:
+        """Where each episode is in the release. The parts of one whose clock has gaps share a position."""
+        return np.asarray(self.store.segments.positions[self._segment_numbers])
+
+    @cached_property
+    def _segment_numbers(self) -> Array:
+        splits = self.release.episodes["split"].to_numpy()
+        self._require_episodes()
+        positions = self.store.segments.positions
+        numbers = np.flatnonzero((self._in_split & self._complete)[positions])
+        splits = splits[positions[numbers]]
+        return numbers[np.lexsort((splits, splits != "train"))]
+
+    def _require_episodes(self) -> None:
+        if not (in_split(self.release, self.split).any() and self.has_episodes):
+            raise RobomindError(
+                f"{self.release.dataset} {self.release.name} has no {self.split or 'usable'} episode that is "
+                f"successful, not excluded, and has all of {', '.join(self.columns)}."
+            )
+
+    @property
+    def has_episodes(self) -> bool:
+        return bool((self._in_split & self._complete).any())
+
+    @cached_property
+    def fps(self) -> float:
+        """Rates that differ are estimates, so their median is rounded."""
+        self._require_episodes()
+        rates = self.release.episodes["fps"].to_numpy()[self._default]
+        rate = float(np.median(rates))
+        return max(1, round(rate)) if np.ptp(rates) or rate.is_integer() else rate
+
+    @property
+    def fps_assumed(self) -> bool:
+        """Whether `fps` rests on any episode whose rate is a guess."""
+        return bool(with_assumed_rate(self.release)[self._default].any())
+
+    @cached_property
+    def _default(self) -> Array:
+        """With other cameras chosen, an episode needs those instead of the default ones."""
+        episodes = self.release.episodes
+        if self._choice[0] is None:
+            return np.asarray(episodes["default"].to_numpy())
+        return np.asarray(episodes["success"].to_numpy() & episodes["excluded"].is_null().to_numpy())
+
+    @cached_property
+    def _in_split(self) -> Array:
+        return np.asarray(
+            self._default & (self.split is None or self.release.episodes["split"].to_numpy() == self.split)
+        )
+
+    @cached_property
+    def _complete(self) -> Array:
+        return np.all([self.store.columns.supplied(column) for column in self.columns.values()], axis=0)
+
+    @cached_property
+    def _imported(self) -> bool:
+        return bool(self.release.layout(0).contract)
+
+    @cached_property
+    def _first_rows(self) -> Array:
+        return np.asarray(self.store.segments.starts[self._segment_numbers])
+
+    @cached_property
+    def _stop_rows(self) -> Array:
+        return np.asarray(self.store.segments.stops[self._segment_numbers])
+
+    def _of_episodes(self, column: str) -> Array:
+        return np.asarray(self.release.episodes[column].to_numpy()[self.positions])
+
+    def _stored(self, column: str, rows: Array) -> Any:
+        return self.store.read({column: rows}, np.empty)[column]
+
+    @cached_property
+    def _task_changes(self) -> list[Array]:
+        """The rows of each episode at which a task begins."""
+        begins, stops = self.release.tasks[0], self._stop_rows
+        spans = map(slice, begins.searchsorted(self._first_rows, "right") - 1, begins.searchsorted(stops))
+        return [begins[span] for span in spans]
+
+    @cached_property
+    def _task_numbers(self) -> dict[str, int]:
+        """In the source's order if it had one, else as they appear."""
+        rows = np.concatenate(self._task_changes)
+        if self._has_own("task_index"):
+            rows = rows[np.argsort(self._stored("task_index", rows), kind="stable")]
+        return {task: number for number, task in enumerate(dict.fromkeys(self._stored("task", rows)))}
+
+    def _has_own(self, column: str) -> bool:
+        offered = self.store.columns
+        return self._imported and column in offered.signals and bool(offered.supplied(column)[self.positions].all())
+
+    @cached_property
+    def _has_clock(self) -> bool:
+        return self._has_own("source/timestamp")
+
+    def _control(self, key: str, indices: Array) -> Array:
+        episodes, frames = self.meta.locate(indices)
+        rows = self._first_rows[episodes] + frames
+        if key == "task":
+            return np.asarray(self._stored("task", rows))
+        if key == "task_index":
+            return np.asarray(np.vectorize(self._task_numbers.__getitem__, [np.int64])(self._stored("task", rows)))
+        if key == "timestamp" and self._has_clock:
+            origins = self.release.starts[self.positions[episodes]]
+            now, kept_from, began = self._stored("source/timestamp", np.stack([rows, rows - frames, origins]))
+            return np.asarray(now - (kept_from - began), np.float32)
+        if key == "timestamp":
+            return np.asarray(frames / self.fps, np.float32)
+        return np.array({"frame_index": frames, "episode_index": episodes, "index": indices}[key])
+
+    def _shaped(self, key: str, rows: Array, read: Mapping[str, Any]) -> Any:
+        values = read[self.columns[key]]
+        return values.reshape(rows.shape) if self.meta.features[key]["shape"] == (1,) else values
+
+    def _feature(self, key: str, column: str) -> Feature:
+        offered = self.store.columns
+        if column in offered.cameras:
+            return _picture_feature(offered.cameras[column], self.store.size(column), self._imported)
+        names = offered.canonical.get(key)
+        if column in offered.canonical:
+            return {"dtype": "float32", "shape": (len(offered.canonical[column]),), "names": names}
+        signal = offered.signals.get(column) or Signal(name=column, dtype="str", shape=())
+        dtype = "string" if signal.dtype == "str" else signal.dtype
+        return {"dtype": dtype, "shape": signal.shape or (1,), "names": names or signal.names}
+
+
+def assumed_rate_note(dataset: str, fps: float) -> str:
+    return (
+        f"The rate of {dataset}, {fps:g} Hz, is assumed: its files do not state one. "
+        f"To state it, set `fps` under [datasets.{dataset}] in robomind.toml and build again."
+    )
+
+
+def _picture_feature(camera: Camera, size: tuple[int, int], imported: bool) -> Feature:
+    if camera.kind == "depth":
+        info = {"is_depth_map": True, "depth_unit": "mm"}
+        return {"dtype": "video" if camera.is_video else "image", "shape": (*size, 1), "names": AXES, "info": info}
+    # LeRobot hands its trainer uint8 only for video, so only what it recorded as images is declared so.
+    return {"dtype": "image" if imported and not camera.is_video else "video", "shape": (*size, 3), "names": AXES}

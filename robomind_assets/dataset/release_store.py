@@ -1,0 +1,214 @@
+"""A release as a `FrameStore`: arrays are gathered from the mapped cache, pictures read where they are stored."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from robomind_assets import storage
+from robomind_assets.dataset.columns import Columns
+from robomind_assets.dataset.segments import Segments
+from robomind_assets.dataset.store import Allocate, Pixels, Read
+from robomind_assets.lake.columns import Size, size_name
+from robomind_assets.lake.read import index
+from robomind_assets.lake.read.release import Release
+from robomind_assets.media import pictures
+from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader
+from robomind_assets.model.layout import ACTION, STATE, Array, Signal
+from robomind_assets.model.records import Step
+
+if TYPE_CHECKING:
+    from robomind_assets.dataset.encoded import EncodedPictures
+
+CACHED_CLIPS = 1024
+
+
+class ReleaseStore:
+    """Rows number the release's stored frames, in episode order. It pickles to a few names."""
+
+    def __init__(
+        self,
+        release: Release,
+        options: storage.Options = None,
+        image_size: Size | None = None,
+        encoded: bool = False,
+        mask_missing: bool = False,
+    ) -> None:
+        self._arguments = release, options, image_size, encoded, mask_missing
+        self.release, self._image_size, self._encoded, self._mask_missing = release, image_size, encoded, mask_missing
+        self._reader = ClipReader(options, release.relinked)
+        self._clip = lru_cache(CACHED_CLIPS)(release.clip)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReleaseStore, self._arguments
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.release)
+
+    @cached_property
+    def segments(self) -> Segments:
+        return Segments.of_table(self.release.episodes)
+
+    def size(self, key: str) -> Size:
+        return self._image_size or self.columns.cameras[key].size
+
+    def prepare(self, keys: Iterable[str]) -> None:
+        """Build and map the cache for these columns now, so that no worker has to."""
+        keys = list(keys)
+        if ACTION in keys and len(self.segments.held):
+            keys.append(STATE)
+        for column in self.release.cached(column for key in keys for column in self._indexed(key)):
+            if isinstance(column, index.Pictures):
+                self.release.pictures(column.key, column.rendition)
+        for key in set(keys) - self.columns.cameras.keys():
+            self._values(key, np.zeros(0, np.int64))
+
+    def _indexed(self, key: str) -> Iterator[index.Column]:
+        if key in self.columns.canonical:
+            yield index.Canonical(key, len(self.columns.canonical[key]))
+        elif key in self.columns.signals:
+            yield index.SourceSignal(self.columns.signals[key])
+        elif key in self.columns.cameras:
+            rendered = self._has_rendition & (self.columns.cameras[key].kind == "colour")
+            if rendered.any():
+                yield index.Pictures(self.release.warehouse, key, self._image_size)
+            if not rendered.all():
+                yield index.Pictures(self.release.warehouse, key, None)
+
+    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
+        read: Read = {}
+        frames: list[tuple[Clip, int]] = []
+        outs: list[Array] = []
+        repeats: list[tuple[Array, Array]] = []
+        for key, wanted in rows.items():
+            if key not in self.columns.cameras:
+                read[key] = self._values(key, wanted)
+                continue
+            located = self._pictures(key, wanted.ravel())
+            missing = [self._mask_missing and not clip.has_picture(frame) for clip, frame in located]
+            if self._mask_missing:
+                read[f"{key}_is_missing"] = np.array(missing, bool).reshape(wanted.shape)
+            if self._encoded and key not in self._read_from_video:
+                read[key] = self._fetch(located, missing, wanted.shape, self.size(key))
+                continue
+            one = pictures.empty(self.columns.cameras[key], 0, size=self.size(key))
+            batch = allocate((*wanted.shape, *one.shape[1:]), one.dtype)
+            read[key] = Pixels(batch)
+            first: dict[int, Array] = {}
+            for row, frame, absent, out in zip(
+                wanted.ravel().tolist(), located, missing, batch.reshape(-1, *one.shape[1:]), strict=True
+            ):
+                if absent:
+                    out[...] = 0
+                elif row in first:
+                    repeats.append((out, first[row]))
+                else:
+                    first[row] = out
+                    frames.append(frame)
+                    outs.append(out)
+        self._reader.decode_into(frames, outs)
+        for out, decoded in repeats:
+            out[...] = decoded
+        return read
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether any picture is in an object store."""
+        linked = pc.match_substring(self.release.episodes["linked_path"], "://")
+        return storage.is_remote(self.release.warehouse) or bool(pc.any(linked).as_py())
+
+    def expect(self, rows: Mapping[str, Array]) -> None:
+        """These rows will be read next."""
+        by_camera = (self._pictures(key, each.ravel()) for key, each in rows.items() if key in self.columns.cameras)
+        self._reader.expect([frame for frames in by_camera for frame in frames])
+
+    def _locate(self, rows: Array) -> tuple[Array, Array]:
+        """The episode position and frame of each row."""
+        positions = self.release.starts.searchsorted(rows, "right") - 1
+        return positions, rows - self.release.starts[positions]
+
+    @cached_property
+    def _has_rendition(self) -> Array:
+        sizes, has = self.release.episodes["renditions"], np.zeros(len(self.release.episodes), bool)
+        if self._image_size:
+            same = pc.equal(pc.list_flatten(sizes), size_name(self._image_size))
+            has[pc.list_parent_indices(sizes).filter(same).to_numpy()] = True
+        return has
+
+    @cached_property
+    def _read_from_video(self) -> set[str]:
+        """These cameras are decoded here even for `encoded` samples, since a packet is of no use on its own."""
+        layouts, which = self.release.layouts
+        originals = set(which[~self._has_rendition].tolist())
+        return {
+            camera.key
+            for number, layout in enumerate(layouts)
+            for camera in layout.cameras
+            if camera.is_video and (number in originals or camera.kind == "depth")
+        }
+
+    def _pictures(self, key: str, rows: Array) -> list[tuple[Clip, int]]:
+        """The clip and frame of each row: of the rendition where that has the picture, else of the original."""
+        positions, frames = self._locate(rows)
+        rendered = self._has_rendition[positions] & (self.columns.cameras[key].kind == "colour")
+        if rendered.any():
+            rendered &= self.release.pictures(key, self._image_size).spans[rows, 1] != NO_PICTURE
+        return [
+            (self._clip(position, key, self._image_size if resized else None), frame)
+            for position, frame, resized in zip(positions.tolist(), frames.tolist(), rendered.tolist(), strict=True)
+        ]
+
+    def _fetch(
+        self, located: list[tuple[Clip, int]], missing: list[bool], shape: tuple[int, ...], size: Size
+    ) -> "EncodedPictures":
+        from robomind_assets.dataset.encoded import Encoded, EncodedPictures
+
+        distinct = list(dict.fromkeys(each for each, absent in zip(located, missing, strict=True) if not absent))
+        data = dict(zip(distinct, self._reader.fetch(distinct), strict=True))
+        each = [Encoded(data.get((clip, frame)), clip.camera, clip.origin(frame)) for clip, frame in located]
+        return EncodedPictures(each, shape, size)
+
+    def _values(self, key: str, rows: Array) -> Array:
+        if key in self.columns.canonical:
+            return self.segments.canonical(key, rows, self.release.canonical)
+        if key in self.columns.signals:
+            return self.release.signal(self.columns.signals[key]).take(rows, axis=0)
+        if key == "task":
+            begins, texts = self.release.tasks
+            return np.asarray(texts[begins.searchsorted(rows, "right") - 1])
+        positions, frames = self._locate(rows)
+        if key == "frame_index":
+            return frames
+        if key == "timestamp":
+            return self._timestamps(rows, positions, frames)
+        if key == "episode_key":
+            return np.asarray(self.release.episodes[key].take(positions.ravel()).to_numpy().reshape(rows.shape))
+        if key == "subtask":
+            steps = self.release.episodes["steps"].take(positions.ravel()).to_pylist()
+            return np.array(list(map(subtask_at, steps, frames.ravel())), object).reshape(rows.shape)
+        return np.asarray(self._by_episode[key][positions])
+
+    @cached_property
+    def _by_episode(self) -> dict[str, Any]:
+        return {key: self.release.episodes[key].to_numpy() for key in ("episode_index", "fps")}
+
+    def _timestamps(self, rows: Array, positions: Array, frames: Array) -> Array:
+        """Seconds since the episode began: by its clock where it has one, else by its rate."""
+        seconds = frames / self._by_episode["fps"][positions]
+        layouts, which = self.release.layouts
+        for number, layout in enumerate(layouts):
+            if layout.clock and (signal := layout.signal(layout.clock.signal)):
+                ticks = self.release.signal(Signal(name=signal.name, dtype="float64", shape=signal.shape)).ravel()
+                timed = (ticks[rows] - ticks[rows - frames]) * layout.clock.seconds_per_tick
+                seconds = np.where(which[positions] == number, timed, seconds)
+        return np.asarray(seconds, np.float32)
+
+
+def subtask_at(steps: list[Step], frame: int) -> str:
+    """The step that covers a frame, or "". Of overlapping steps the later one wins; a reversed one covers nothing."""
+    covering = (step for step in reversed(steps) if step["start_frame"] <= frame <= step["end_frame"])
+    step = max(covering, key=lambda each: each["start_frame"], default=None)
+    return step["description"] if step else ""

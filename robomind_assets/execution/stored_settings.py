@@ -1,0 +1,110 @@
+"""A dataset's settings are kept with it, so that where a command is run from never changes a release."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from robomind_assets import settings as configuration
+from robomind_assets.execution.inferred_settings import infer_settings
+from robomind_assets.formats.locations import is_under
+from robomind_assets.lake import paths
+from robomind_assets.lake.database import Database
+from robomind_assets.lake.write import ledger
+from robomind_assets.model.records import EpisodeRow, SettingsRow
+from robomind_assets.settings import DatasetSettings, Settings
+
+LONGEST_VALUE_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class SettingsInForce:
+    """One dataset's settings, and the row that records them.
+
+    `recalled` says that the command was given no settings for the dataset, and that these are the stored ones.
+    """
+
+    dataset: DatasetSettings
+    row: SettingsRow
+    recalled: bool
+
+
+def stored_row(db: Database) -> SettingsRow | None:
+    return next(iter(db.rows(SettingsRow)), None)
+
+
+def resolve(settings: Settings, db: Database) -> SettingsInForce:
+    """The table in the command's settings file, else that in the file last used, else the stored copy of it."""
+    stored, file = stored_row(db), settings.file
+    own = settings.datasets.get(db.dataset)
+    if own is None and stored and file and stored.file and _same_file(file, stored.file):
+        own = DatasetSettings()  # The table was deleted from the file that it came from.
+    inferred = False
+    if own is not None:
+        dataset = own
+    elif stored:
+        file, inferred, dataset = stored.file, stored.inferred, _recall(stored, db.dataset)
+    else:
+        inferred = bool(db.rows(EpisodeRow))
+        file, dataset = None, infer_settings(db) if inferred else DatasetSettings()
+    link = next(each for each in (settings.link, dataset.link, _last_mode(db, stored)) if each is not None)
+    text = dataset.model_dump_json(exclude_unset=True)
+    row = SettingsRow(text, file, link, stored.folders if stored else [], inferred)
+    return SettingsInForce(dataset, row, recalled=own is None and (inferred or stored is not None))
+
+
+def for_discovery(settings: Settings) -> Settings:
+    """With the stored settings that say which files under the data folder make up which dataset."""
+    recalled, data = {}, settings.data
+    for name in paths.dataset_names(settings.warehouse) if data else ():
+        if name not in settings.datasets:
+            dataset = resolve(settings, Database(settings.warehouse, name)).dataset
+            nearby = (each for each in dataset.path if is_under(each, [str(data)]) or is_under(str(data), [each]))
+            recalled[name] = dataset.model_copy(update={"path": tuple(nearby)})
+    return settings.with_datasets(recalled)
+
+
+def remember(db: Database, in_force: SettingsInForce, folders: Sequence[str] | None = None) -> list[str]:
+    """Store the settings, with the folders that the sources are in if given. Returns what changed, in words."""
+    before = stored_row(db)
+    kept = before.folders if before else []
+    db.replace(SettingsRow, [replace(in_force.row, folders=list(kept if folders is None else folders))])
+    return list(_changes(before, in_force.row)) if before else []
+
+
+def _recall(stored: SettingsRow, dataset: str) -> DatasetSettings:
+    """The file may have been edited since. On another machine its path may name an unrelated file, or none."""
+    written = configuration.load_datasets(Path(stored.file)) if stored.file and Path(stored.file).is_file() else {}
+    return written.get(dataset) or DatasetSettings.model_validate_json(stored.settings)
+
+
+def _same_file(one: str, other: str) -> bool:
+    return Path(one).resolve() == Path(other).resolve()
+
+
+def _last_mode(db: Database, stored: SettingsRow | None) -> bool:
+    """Forgetting --link must not copy terabytes. With no stored settings, the latest episode tells the mode."""
+    if stored:
+        return stored.link
+    latest = max(ledger.read(db).values(), key=lambda entry: entry.first_row_id, default=None)
+    return bool(latest and latest.link)
+
+
+def _changes(before: SettingsRow, after: SettingsRow) -> Iterator[str]:
+    old, new = (dict(_flattened(json.loads(row.settings))) | {"link": json.dumps(row.link)} for row in (before, after))
+    for key in old | new:
+        if old.get(key) != new.get(key):
+            yield f"{key}: {_shortened(old.get(key, 'unset'))} -> {_shortened(new.get(key, 'unset'))}"
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, json.dumps(value, ensure_ascii=False)
+
+
+def _shortened(value: str) -> str:
+    return value if len(value) <= LONGEST_VALUE_SHOWN else f"{value[:LONGEST_VALUE_SHOWN]}..."

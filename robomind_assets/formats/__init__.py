@@ -1,0 +1,116 @@
+"""Source formats. Each is one module that follows `base.Source`; this one finds datasets among them."""
+
+import importlib
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import cast
+
+from robomind_assets import storage
+from robomind_assets.formats.base import Found, Listing, Source
+from robomind_assets.formats.locations import place
+from robomind_assets.model.errors import RobomindError, unknown
+from robomind_assets.model.records import RawFile
+from robomind_assets.settings import Settings
+
+FORMATS = ("hdf5", "lerobot")
+LOOKED_FOR = (
+    "RoboMIND (<robot>/<task>/success_episodes/.../data/*.hdf5), ALOHA (episode_<N>.hdf5) and LeRobot (meta/info.json)"
+)
+
+
+class NoSources(RobomindError):
+    """The data folder holds no episode of the dataset."""
+
+
+def source(format: str) -> Source:
+    return cast(Source, importlib.import_module(f"{__name__}.{format}"))
+
+
+def dataset_names(settings: Settings, only: Sequence[str] = ()) -> list[str]:
+    """The datasets under the data root and in the settings, or those of them that are named. None is an error."""
+    listings = [_unplaced(settings, folder) for folder in _data_folder(settings)]
+    names = {found.dataset for listing in listings for found in _find(listing)}
+    names |= {name for name, dataset in settings.datasets.items() if dataset.path}
+    if not names:
+        raise _nothing_found(listings)
+    for name in only:
+        if name not in names:
+            raise unknown("dataset", name, sorted(names))
+    return list(dict.fromkeys(only)) or sorted(names)
+
+
+def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = None) -> list[RawFile]:
+    """The sources of one dataset, in natural order, under the given folders or else those of the settings.
+
+    Each has the key that its path gives it, which two may share.
+    """
+    own = settings.dataset(dataset)
+    if folders is None:
+        folders = own.path or _data_folder(settings)
+    listings = [
+        Listing(folder, _list(folder, own.storage_options), settings.datasets, dataset)
+        if folder in own.path
+        else _unplaced(settings, folder)
+        for folder in dict.fromkeys(folders)
+    ]
+    found = [each for listing in listings for each in _find(listing)]
+    if not found:
+        raise _nothing_found(listings)
+    if dataset not in (names := {each.dataset for each in found}):
+        raise NoSources(*unknown("dataset", dataset, sorted(names)).args)
+    named = (
+        replace(raw, name=raw.episode_key) for each in found if each.dataset == dataset for raw in each.raw_files()
+    )
+    return sorted({place(raw): raw for raw in named}.values(), key=lambda raw: natural_order(raw.name))
+
+
+def natural_order(key: str) -> tuple[str, str]:
+    """Sorts episode_2 before episode_10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), key), key
+
+
+def _data_folder(settings: Settings) -> list[str]:
+    return [settings.data] if settings.data else []
+
+
+def _unplaced(settings: Settings, folder: str) -> Listing:
+    """The files under a data folder that no dataset's `path` claims."""
+    claimed = tuple(f"{root}/" for dataset in settings.datasets.values() for root in dataset.path)
+    # Exports in a warehouse under the data folder are no sources.
+    if settings.warehouse.startswith(f"{folder}/"):
+        claimed += (f"{settings.warehouse}/",)
+    return Listing(folder, [file for file in _list(folder, None) if not file.startswith(claimed)], settings.datasets)
+
+
+def _list(root: str, options: storage.Options) -> list[str]:
+    if root.startswith("hf://"):
+        return []  # The LeRobot format fetches a Hub dataset itself.
+    try:
+        if not storage.exists(root, options):
+            raise RobomindError(f"The data folder {root} does not exist. Check --data, or mount its disk.")
+        return [root] if storage.info(root, options).is_file else list(storage.list_files(root, options))
+    except OSError as error:
+        raise RobomindError(f"{root} cannot be listed: {error}. Check the path and its permissions.") from error
+
+
+def _find(listing: Listing) -> Iterator[Found]:
+    for format in FORMATS:
+        yield from source(format).find(listing)
+
+
+def _nothing_found(listings: list[Listing]) -> NoSources:
+    if not listings:
+        return NoSources("No data folder is set. Pass --data, set ROBOMIND_DATA, or set `data` in robomind.toml.")
+    message = f"No episodes under {', '.join(listing.root for listing in listings)}. Looked for {LOOKED_FOR}."
+    seen = defaultdict(list)
+    for file in sorted(file for listing in listings for file in listing.files):
+        seen["parts" if ".tar.gz.part-" in file else file.rpartition(".")[2].lower()].append(file)
+    if seen["parts"]:
+        archive = shlex.quote(seen["parts"][0].rpartition(".part-")[0])
+        message += f" The download is still packed. Unpack each task like this: cat {archive}.part-* | tar -xzf -"
+    elif others := seen["hdf5"] + seen["h5"]:
+        message += f" For HDF5 files in another layout, run: robomind inspect {shlex.quote(others[0])}"
+    return NoSources(message)

@@ -1,0 +1,94 @@
+"""Blob files and descriptors, a column at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pypaimon.read.reader.format_blob_reader import FormatBlobReader
+from pypaimon.table.row.blob import BlobData, BlobDescriptor, BlobDescriptorSerde
+from pypaimon.write.writer.blob_writer import BlobWriter
+
+from robomind_assets.lake.paimon.types import DataFile, Table
+from robomind_assets.media.payloads import Bytes
+from robomind_assets.model.layout import Array
+
+BLOB_HEADER, BLOB_TRAILER = 4, 12
+DESCRIPTOR_HEADER, DESCRIPTOR_TRAILER = 13, 16
+
+
+class _Payload(BlobData):  # type: ignore[misc]
+    """Bytes that are written as they are: never copied first, and never taken for a descriptor."""
+
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+
+
+class BlobFile:
+    """One BLOB column's file. pypaimon's row path costs more per picture than writing the picture does."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self._column = column
+        self._writer = BlobWriter(table, (), 0, 0, column, table.options)
+        self._writer.open_current_writer()
+        self._format = self._writer.current_writer.writer
+
+    def add(self, data: Bytes | None) -> None:
+        if data is None:
+            self._format.lengths.append(self._format.NULL_LENGTH)
+        else:
+            self._format.add_blob(self._column, _Payload(data))
+
+    def finish(self) -> DataFile:
+        self._writer.current_writer.row_count = len(self._format.lengths)
+        self._writer.sequence_generator.current += len(self._format.lengths)
+        (file,) = self._writer.prepare_commit()
+        return file
+
+    def abort(self) -> None:
+        self._writer.abort()
+
+
+def blob_spans(table: Table, file: DataFile) -> Array:
+    """The offset and length of each payload in a blob file, from its footer. A null has a length of -1."""
+    reader = FormatBlobReader(
+        table.file_io, file.file_path, file.write_cols, table.fields, None, True, file_size=file.file_size
+    )
+    reader.close()
+    offsets, lengths = np.array(reader.blob_offsets, np.int64), np.array(reader.blob_lengths, np.int64)
+    return np.stack([offsets + BLOB_HEADER, np.where(lengths < 0, -1, lengths - BLOB_HEADER - BLOB_TRAILER)], axis=1)
+
+
+def descriptors(uri: str, spans: Array) -> pa.Array:
+    """Serialised `BlobDescriptor`s for (offset, length) rows of one file; null where the length is negative."""
+    prefix = np.frombuffer(BlobDescriptor(uri, 0, 0).serialize()[:-DESCRIPTOR_TRAILER], np.uint8)
+    tails = np.ascontiguousarray(spans[:, :2], "<i8").view(np.uint8)
+    rows = np.concatenate([np.broadcast_to(prefix, (len(spans), len(prefix))), tails], axis=1)
+    return pa.array(rows.view(f"V{rows.shape[1]}").ravel().tolist(), pa.large_binary(), mask=spans[:, 1] < 0)
+
+
+def parse_descriptors(column: pa.ChunkedArray) -> tuple[str, Array]:
+    """The inverse of `descriptors`."""
+    present = column.drop_null().to_pylist()
+    spans = np.full((len(column), 2), -1, np.int64)
+    tails = b"".join(each[-DESCRIPTOR_TRAILER:] for each in present)
+    spans[column.is_valid().to_numpy()] = np.frombuffer(tails, "<i8").reshape(-1, 2)
+    return (BlobDescriptor.deserialize(present[0]).uri if present else ""), spans
+
+
+def is_blob(file: DataFile) -> bool:
+    return bool(file.is_blob_file(file.file_name))
+
+
+class BlobLocation(NamedTuple):
+    """Some bytes of a file: a picture, or an MP4 of which `frame` is wanted. A negative length reaches the end."""
+
+    uri: str
+    offset: int
+    length: int
+    frame: int | None
+
+
+def parse_location(data: bytes) -> BlobLocation | None:
+    """None if the bytes are no descriptor."""
+    found = BlobDescriptorSerde.parse_if_serialized(data)
+    return found and BlobLocation(found.uri, found.offset, found.length, getattr(found, "frame_index", None))

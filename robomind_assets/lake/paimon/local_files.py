@@ -1,0 +1,80 @@
+"""Commits that survive a power cut. pypaimon never calls fsync, so this subclass of its local file system does."""
+
+import errno
+import os
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pypaimon.filesystem.local_file_io import LocalFileIO
+
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.storage.disk import sync
+
+WRITE_BUFFER = 2**16
+
+
+class DurableFileIO(LocalFileIO):  # type: ignore[misc]
+    """Snapshots, schemas and tags appear whole, and only after everything that they name is on disk."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._unsynced: list[str] = []
+
+    def new_output_stream(self, path: str) -> BinaryIO:
+        self._unsynced.append(path)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return Path(path).open("wb", WRITE_BUFFER)
+
+    def write_parquet(self, path: str, data: Any, *arguments: Any, **options: Any) -> None:
+        """With a CRC on every page, or a flipped bit in a signal would read as a number like any other."""
+        super().write_parquet(path, data, *arguments, **options | {"write_page_checksum": True})
+
+    def sync_before_next_snapshot(self, paths: Iterable[str]) -> None:
+        self._unsynced.extend(paths)
+
+    def try_to_write_atomic(self, path: str, content: str) -> bool:
+        try:
+            self._write(path, content, _publish_unless_taken)
+        except FileExistsError:
+            if "/snapshot/snapshot-" in path:
+                raise RobomindError(f"Another writer has committed {path}, so this run did not. Build again.") from None
+            return False
+        return True
+
+    def overwrite_file_utf8(self, path: str, content: str) -> None:
+        self._write(path, content, Path.replace)
+
+    def _write(self, path: str, content: str, publish: Callable[[Path, Path], object]) -> None:
+        target = Path(path)
+        temporary = target.with_name(f".{target.name}.{uuid.uuid4()}.tmp")
+        try:
+            with self.new_output_stream(str(temporary)) as stream:
+                stream.write(content.encode())
+            files, self._unsynced = {Path(each) for each in self._unsynced}, []
+            # New folders too: bucket or manifest, table, database and warehouse.
+            folders = {folder for file in files for folder in file.parents[:4] if os.access(folder, os.R_OK)}
+            with ThreadPoolExecutor(16) as threads:
+                list(threads.map(sync, [*files, *folders]))
+            publish(temporary, target)
+        finally:
+            temporary.unlink(missing_ok=True)
+        sync(target.parent)
+
+
+def _publish_unless_taken(temporary: Path, target: Path) -> None:
+    """Some NFS and Lustre mounts lock on one node only. A hard link still lets just one of two writers succeed."""
+    try:
+        target.hardlink_to(temporary)
+    except FileExistsError:
+        if not target.samefile(temporary):  # NFS sends a request again if its answer was lost.
+            raise
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS):
+            raise
+        # exFAT has no hard links, and is mounted by one machine, where the lock holds.
+        if target.exists():
+            raise FileExistsError(target) from None
+        temporary.replace(target)

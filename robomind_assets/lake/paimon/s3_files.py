@@ -1,0 +1,111 @@
+"""pypaimon's file system for a warehouse on S3: our client, and commits that only the lease's holder can make."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+from pypaimon.common.options import Options
+from pypaimon.filesystem.pyarrow_file_io import PyArrowFileIO
+
+from robomind_assets import storage
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.storage import lease, s3
+from robomind_assets.storage.outages import Outage
+
+# Without it, each catalog that pypaimon makes for itself starts a client of its own, and looks for EC2's metadata.
+LAZY_CLIENT = {"resolving-file-io.enabled": "true"}
+METADATA_FOLDER = re.compile(r"\.db/(\w+/(schema|snapshot))(/[^/]*)?$")
+
+
+class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
+    """It holds no client and no credentials, and so pickles to the name of its dataset's folder."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        super().__init__(folder, Options({}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return S3FileIO, (self._folder,)
+
+    def _initialize_s3_fs(self) -> None:
+        return None
+
+    @property
+    def filesystem(self) -> pafs.FileSystem:
+        return storage.filesystem(self._folder)[0]
+
+    @filesystem.setter
+    def filesystem(self, _: None) -> None:
+        pass
+
+    def to_filesystem_path(self, path: str) -> str:
+        return str(path).removeprefix("s3://")
+
+    def new_output_stream(self, path: str) -> pa.NativeFile:
+        return self.filesystem.open_output_stream(self.to_filesystem_path(path), compression=None)
+
+    def mkdirs(self, path: str) -> bool:
+        return True
+
+    def write_parquet(self, path: str, data: pa.Table, *arguments: Any, **options: Any) -> None:
+        super().write_parquet(path, data, *arguments, write_page_checksum=True, **options)
+
+    def exists(self, path: str) -> bool:
+        return bool(self._recalled(super().exists, path))
+
+    def list_status(self, path: str) -> list[pafs.FileInfo]:
+        return list(self._recalled(super().list_status, path))
+
+    def read_file_utf8(self, path: str) -> str:
+        return str(self._recalled(super().read_file_utf8, path))
+
+    def try_to_write_atomic(self, path: str, content: str) -> bool:
+        """pypaimon's own looks and then moves, which lets two writers both succeed."""
+        with self._changing(path):
+            written = s3.put_if(f"s3://{self.to_filesystem_path(path)}", content.encode(), None) is not None
+        if not written and "/snapshot/snapshot-" in path:
+            raise RobomindError(f"Another writer has committed {path}, so this run did not. Build again.")
+        return written
+
+    def write_file(self, path: str, content: str, overwrite: bool = False) -> None:
+        with self._changing(path, unconfirmed_seconds=1):
+            super().write_file(path, content, overwrite)
+
+    def overwrite_file_utf8(self, path: str, content: str) -> None:
+        with self._changing(path):
+            super().overwrite_file_utf8(path, content)
+
+    def delete(self, path: str, recursive: bool = False) -> bool:
+        with self._changing(path, unconfirmed_seconds=1):
+            try:
+                self.filesystem.delete_file(self.to_filesystem_path(path))
+            except FileNotFoundError:
+                return False
+            return True
+
+    def delete_quietly(self, path: str) -> None:
+        """For a writer's own staged files, which it may remove with or without the lease."""
+        with suppress(OSError, Outage):
+            self.filesystem.delete_file(self.to_filesystem_path(path))
+
+    def _recalled(self, read: Callable[[str], Any], path: str) -> Any:
+        """pypaimon asks for a table's schema and latest snapshot hundreds of times in a run, at ten requests each."""
+        held, folder = lease.held(self._folder), METADATA_FOLDER.search(path)
+        if not (held and folder):
+            return read(path)
+        known = held.known.setdefault(folder[1], {})
+        if (read.__name__, path) not in known:
+            known[read.__name__, path] = read(path)
+        return known[read.__name__, path]
+
+    @contextmanager
+    def _changing(self, path: str, unconfirmed_seconds: float = 0) -> Iterator[None]:
+        lease.confirm(self._folder, unconfirmed_seconds)
+        try:
+            yield
+        finally:
+            if (held := lease.held(self._folder)) and (folder := METADATA_FOLDER.search(path)):
+                held.known.pop(folder[1], None)

@@ -1,0 +1,245 @@
+"""A published release, for readers.
+
+The first open reads the tagged tables and keeps what it needs as flat files in the cache. Later opens map those files,
+so they neither load pypaimon nor use memory per worker.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from robomind_assets import storage
+from robomind_assets.lake import FORMAT_VERSION
+from robomind_assets.lake import paths as places
+from robomind_assets.lake.columns import Size
+from robomind_assets.lake.read import cache, index
+from robomind_assets.lake.schemas import schema_of
+from robomind_assets.media.clips import Clip
+from robomind_assets.model.errors import RobomindError, unknown
+from robomind_assets.model.layout import TASK, Array, Camera, Layout, Signal, digest
+from robomind_assets.model.records import RawFile, Record, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
+
+if TYPE_CHECKING:
+    from robomind_assets.lake.database import Database
+    from robomind_assets.lake.frames import Group
+
+T = TypeVar("T")
+
+
+class PictureLocations(NamedTuple):
+    """Where one camera's pictures lie: a span for every frame, a camera for every layout, the rest by episode."""
+
+    spans: Array
+    cameras: list[Any]
+    episode_keys: pa.Array
+    files: pa.Array
+    tracks: pa.Array
+
+
+class Release:
+    """Episodes are addressed by their position in `episodes`; `starts[position]` is where their frames begin."""
+
+    def __init__(self, warehouse: str, dataset: str | None = None, name: str | None = None) -> None:
+        """By default the latest release, of the only dataset."""
+        dataset = dataset or places.only_dataset(warehouse)
+        if not (names := places.release_names(warehouse, dataset)):
+            places.built_datasets(warehouse, [dataset])
+            raise RobomindError(f"{warehouse} holds no release of {dataset} yet. Run `robomind build`.")
+        if name is not None and name not in names:
+            raise unknown("release", name, names, f"These are the releases of {dataset}.")
+        self.warehouse, self.dataset, self.name = warehouse, dataset, name or names[-1]
+        # The tag names manifests that are unique to it, so a rebuilt warehouse never meets a stale cache.
+        self._key = self._key_on_disk()
+        self._mapped: dict[Hashable, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("warehouse", "dataset", "name", "_key")} | {"_mapped": {}}
+
+    def _key_on_disk(self) -> str:
+        return digest(FORMAT_VERSION, storage.read_bytes(places.release_tag(self.warehouse, self.dataset, self.name)))
+
+    @contextmanager
+    def _unless_replaced(self) -> Iterator[None]:
+        """Tables are read by path, and what another warehouse holds there must never be cached as this release's."""
+
+        def check() -> None:
+            with suppress(FileNotFoundError):
+                if self._key_on_disk() == self._key:
+                    return
+            raise RobomindError(
+                f"{self.name} of {self.dataset} was moved, dropped or replaced in {self.warehouse} after it was "
+                "opened. Open it again."
+            )
+
+        check()
+        yield
+        check()
+
+    def table(self, record: type[Record]) -> pa.Table:
+        """One of the record tables, as this release has it."""
+        name = f"{record.table}-{digest(schema_of(record).names)}"
+        return self._table(name, lambda: self.database.tagged(record, self.name))
+
+    @cached_property
+    def record(self) -> ReleaseRow:
+        return next(ReleaseRow(**row) for row in self.table(ReleaseRow).to_pylist() if row["name"] == self.name)
+
+    @cached_property
+    def episodes(self) -> pa.Table:
+        return self.table(ReleasedEpisode)
+
+    @property
+    def rejected(self) -> pa.Table:
+        return self.table(RejectedEpisode)
+
+    @property
+    def statistics(self) -> list[StatisticsRow]:
+        return [StatisticsRow(**row) for row in self.table(StatisticsRow).to_pylist()]
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.concatenate([[0], np.cumsum(self.episodes["frame_count"].to_numpy())])
+
+    @cached_property
+    def layouts(self) -> tuple[list[Layout], Array]:
+        """The distinct layouts, and which of them each episode has."""
+        encoded = self.episodes["layout"].combine_chunks().dictionary_encode()
+        return [Layout.parse(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+
+    def layout(self, position: int) -> Layout:
+        layouts, which = self.layouts
+        return layouts[int(which[position])]
+
+    def rows(self) -> list[ReleasedEpisode]:
+        return [ReleasedEpisode(**row) for row in self.episodes.to_pylist()]
+
+    @cached_property
+    def database(self) -> "Database":
+        from robomind_assets.lake.database import Database
+
+        return Database(self.warehouse, self.dataset)
+
+    def groups(self, episodes: Sequence[ReleasedEpisode]) -> "list[Group[ReleasedEpisode]]":
+        """The file groups of some episodes, read from the tables and not from the cache."""
+        from robomind_assets.lake.frames import Frames
+
+        with self._unless_replaced():
+            return Frames.open(self.database, self.name).groups(episodes)
+
+    def canonical(self, key: str) -> Array:
+        """The state or the action of every frame."""
+        return self._array(index.Canonical(key, len(self.layout(0).recipe.features[key])))
+
+    def signal(self, signal: Signal) -> Array:
+        return self._array(index.SourceSignal(signal))
+
+    def _array(self, column: index.Column) -> Array:
+        if column not in self._mapped:
+            self._mapped[column] = index.map_array(self.cached([column])[column][0])
+        return np.asarray(self._mapped[column])
+
+    def cached(self, columns: Iterable[index.Column]) -> dict[index.Column, list[Path]]:
+        """The cache's files of these columns. One pass over the release writes all that are missing."""
+
+        def write(paths: Mapping[index.Column, Sequence[Path]]) -> None:
+            with self._unless_replaced(), ExitStack() as stack:
+                writers = [stack.enter_context(column.writing(own, self.starts)) for column, own in paths.items()]
+                for position, values in self._each_episode(lambda *at: [each.read(*at) for each in paths]):
+                    for add, value in zip(writers, values, strict=True):
+                        if value is not None:
+                            add(position, value)
+
+        return cache.files(self._key, {column: column.files for column in columns}, write)
+
+    @cached_property
+    def tasks(self) -> tuple[Array, Array]:
+        """The rows at which a task begins, and each one's text. Most episodes have one: their instruction."""
+
+        def changes(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> dict[int, str]:
+            signal = episode.streams.signal(TASK)
+            texts = group.signals(episode, [signal])[TASK] if signal and signal.dtype == "str" else None
+            # An instruction that curation has replaced holds for the whole episode.
+            if texts is None or texts[0] != (episode.instruction or ""):
+                return {}
+            return {frame: str(texts[frame]) for frame in [0, *np.flatnonzero(texts[1:] != texts[:-1]) + 1]}
+
+        def read() -> pa.Table:
+            labels = zip(*self.episodes.select(["instruction", "task"]).to_pydict().values(), strict=True)
+            begins = dict(zip(self.starts.tolist(), (own or task for own, task in labels), strict=False))
+            if any(layout.signal(TASK) for layout in self.layouts[0]):
+                for position, texts in self._each_episode(changes):
+                    begins |= {int(self.starts[position] + frame): text for frame, text in texts.items()}
+            return pa.table({"row": list(begins), "task": list(begins.values())}).sort_by("row")
+
+        table = self._table("tasks", read)
+        # Arrow hands equal strings over as one object, so this grows with the episodes by a pointer each.
+        return table["row"].to_numpy(), table["task"].to_numpy()
+
+    def clip(self, position: int, key: str, rendition: Size | None = None) -> Clip:
+        """One camera of one episode, which must have it. Shuffled training asks for one for nearly every picture."""
+        spans, cameras, episode_keys, files, tracks = self.pictures(key, rendition)
+        camera: Camera = cameras[self.layouts[1].item(position)]
+        file = files[position].as_py()
+        linked = file.startswith("/") or storage.is_remote(file)
+        return Clip(
+            episode_keys[position].as_py(),
+            camera,
+            file if linked else f"{self.warehouse}/{file}",
+            spans[self.starts.item(position) : self.starts.item(position + 1)],
+            linked,
+            tracks[position].as_py() if camera.is_video else b"",
+        )
+
+    def relinked(self, clip: Clip) -> Clip:
+        """A linked clip at the place where the latest build saw its source."""
+        if "moves" not in self._mapped:
+            now = {raw.episode_key: raw.path for raw in self.database.rows(RawFile)}
+            then = zip(*self.episodes.select(["episode_key", "linked_path"]).to_pydict().values(), strict=True)
+            self._mapped["moves"] = {key: (old, now[key]) for key, old in then if old and now.get(key, old) != old}
+        old, new = self._mapped["moves"].get(clip.episode_key, ("", ""))
+        return replace(clip, file=new + clip.file.removeprefix(old))
+
+    def pictures(self, key: str, rendition: Size | None = None) -> PictureLocations:
+        if (key, rendition) not in self._mapped:
+            ((spans, listed),) = self.cached([index.Pictures(self.warehouse, key, rendition)]).values()
+            cameras = [layout.camera(key) for layout in self.layouts[0]]
+            self._mapped[key, rendition] = PictureLocations(
+                index.map_array(spans),
+                [each.rendition(rendition) if each and rendition else each for each in cameras],
+                *(each.chunk(0) for each in (self.episodes["episode_key"], *index.map_table(listed).columns)),
+            )
+        return self._mapped[key, rendition]  # type: ignore[no-any-return]
+
+    def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:
+        def write(path: Path) -> None:
+            with self._unless_replaced():
+                index.write_table(path, read())
+
+        if name not in self._mapped:
+            path = cache.file(self._key, f"{name}.arrow", write)
+            self._mapped[name] = index.map_table(path)
+        return self._mapped[name]
+
+    @cached_property
+    def _all_groups(self) -> "list[Group[ReleasedEpisode]]":
+        return self.groups(self.rows())
+
+    def _each_episode(self, read: "Callable[[Group[ReleasedEpisode], ReleasedEpisode], T]") -> Iterator[tuple[int, T]]:
+        positions = {key: position for position, key in enumerate(self.episodes["episode_key"].to_pylist())}
+
+        def read_group(group: "Group[ReleasedEpisode]") -> list[tuple[int, T]]:
+            try:
+                return [(positions[each.episode_key], read(group, each)) for each in group.episodes]
+            finally:
+                group.forget()
+
+        with ThreadPoolExecutor(16 if storage.is_remote(self.warehouse) else 2) as threads:
+            for episodes in threads.map(read_group, self._all_groups):
+                yield from episodes

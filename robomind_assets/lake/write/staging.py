@@ -1,0 +1,146 @@
+"""Writing episodes into the files of a new group. This runs in workers; nothing is visible until it is committed."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from robomind_assets import storage
+from robomind_assets.lake import columns, paimon
+from robomind_assets.lake.frames import Frames
+from robomind_assets.lake.paimon import BlobFile, CommitMessage
+from robomind_assets.media import payloads
+from robomind_assets.media.clips import NO_PICTURE
+from robomind_assets.model.errors import BadEpisode
+from robomind_assets.model.layout import Array, Camera, Episode, Layout, Payload, PictureStream
+from robomind_assets.storage.disk import start_writeback
+
+
+class GroupWriter:
+    """Takes episodes with the same streams. Pictures pass through one at a time; only signals are held."""
+
+    def __init__(self, frames: Frames, link: bool) -> None:
+        self._frames, self._link = frames, link
+        self._values: dict[str, list[pa.Array]] = defaultdict(list)
+        self._blobs: dict[str, BlobFile] = {}
+
+    def add(self, episode_index: int, layout: Layout, frame_count: int, episode: Episode) -> str:
+        """Write one episode and return the digest of its content."""
+        self._values["episode_index"].append(pa.array(np.full(frame_count, episode_index, np.int64)))
+        self._values["frame_index"].append(pa.array(np.arange(frame_count, dtype=np.int32)))
+        for signal in layout.signals:
+            column = columns.signal(signal, self._frames.vectors)
+            self._put(column, columns.to_arrow(episode.signals[signal.name], column.type))
+        for array in layout.arrays:
+            column = columns.episode_array(array)
+            self._put(column, columns.to_arrow(episode.arrays[array.name][None], column.type))
+            self._put(column, pa.nulls(frame_count - 1, column.type))
+        spans = [self._add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
+        return content_digest(layout, episode, spans, self._link)
+
+    def finish(self) -> CommitMessage:
+        table = self._frames.table
+        schema = pa.schema(field for field in self._frames.schema if field.name in self._values)
+        rows = pa.table([pa.chunked_array(self._values[field.name], field.type) for field in schema], schema=schema)
+        writer = table.new_batch_write_builder().new_write().with_write_type(schema.names)
+        try:
+            blobs = [blob.finish() for blob in self._blobs.values()]
+            writer.write_arrow(rows.combine_chunks())
+            (message,) = writer.prepare_commit()
+        except BaseException:
+            writer.abort()
+            raise
+        writer.close()
+        # Blob files take their row ids from the data file that comes before them.
+        message.new_files += blobs
+        if not storage.is_remote(table.table_path):
+            for file in message.new_files:
+                start_writeback(file.file_path)
+        return message
+
+    def abort(self) -> None:
+        for blob in self._blobs.values():
+            blob.abort()
+
+    def _put(self, column: columns.Column, values: pa.Array) -> None:
+        self._values[self._frames.names[column]].append(values)
+
+    def _add_pictures(self, camera: Camera, stream: PictureStream, frame_count: int) -> Array:
+        if self._link and camera.linkable:
+            spans = _survey(stream)
+            checksums = spans[:, 2]
+            self._put(columns.link(camera), paimon.descriptors(stream.file, spans))
+        else:
+            spans, checksums = self._copy(camera, stream)
+        if len(spans) != frame_count or (self._link and camera.linkable and (spans[spans[:, 1] >= 0, 0] < 0).any()):
+            raise BadEpisode(
+                f"{camera.source} does not hold the pictures that it lists. Replace the file, or remove it."
+            )
+        self._put(columns.checksum(camera), pa.array(checksums, pa.int64(), mask=spans[:, 1] == NO_PICTURE))
+        if camera.is_video:
+            column = columns.track(camera)
+            self._put(column, pa.array([stream.track, *[None] * (frame_count - 1)], column.type))
+        return spans
+
+    def _copy(self, camera: Camera, stream: PictureStream) -> tuple[Array, Array]:
+        name = self._frames.names[columns.picture(camera)]
+        if name not in self._blobs:
+            self._blobs[name] = BlobFile(self._frames.table, name)
+        add, spans, checksums = self._blobs[name].add, [], []
+        for payload in stream.payloads:
+            span = _span(payload)
+            data, checksum = None if payload is None else payload.data, span[2]
+            if data is not None and payloads.encoding_of(data, camera) == "raw":
+                data = payloads.pack(payloads.raw_pixels(data, camera))
+                checksum = payloads.checksum(data)
+            add(data)
+            spans.append(span)
+            checksums.append(checksum)
+        return np.array(spans, np.int64).reshape(-1, 3), np.array(checksums, np.int64)
+
+
+@contextmanager
+def new_group(frames: Frames, link: bool) -> Iterator[GroupWriter]:
+    """A writer whose files are removed if anything inside fails."""
+    writer = GroupWriter(frames, link)
+    try:
+        yield writer
+    except BaseException:
+        writer.abort()
+        raise
+
+
+def survey(layout: Layout, episode: Episode) -> list[Array]:
+    """Read each camera's pictures for their offsets, lengths and checksums, with nothing written."""
+    return [_survey(episode.pictures[camera.key]) for camera in layout.cameras]
+
+
+def _span(payload: Payload | None) -> tuple[int, int, int]:
+    if payload is None:
+        return -1, NO_PICTURE, 0
+    return -1 if payload.offset is None else payload.offset, len(payload.data), payloads.checksum(payload.data)
+
+
+def _survey(stream: PictureStream) -> Array:
+    return np.array([_span(payload) for payload in stream.payloads], np.int64).reshape(-1, 3)
+
+
+def content_digest(layout: Layout, episode: Episode, spans: list[Array], link: bool) -> str:
+    """Offsets count too: a file that holds the same pictures elsewhere cannot stand in for a linked one.
+
+    Copied video is the exception, since each episode that is added to an MP4 moves all those before it.
+    """
+    digest = hashlib.sha256(layout.storage_version.encode())
+    spans = list(spans)
+    for number, camera in enumerate(layout.cameras):
+        if camera.is_video:
+            stream = episode.pictures[camera.key]
+            digest.update(stream.track + ("/".join(stream.file.split("/")[-3:]).encode() if link else b""))
+            spans[number] = spans[number] if link else spans[number][:, 1:]
+    signals = [episode.signals[each.name] for each in layout.signals]
+    for values in (*signals, *(episode.arrays[each.name] for each in layout.arrays), *spans):
+        digest.update((values.astype(str) if values.dtype == object else values).tobytes())
+    return digest.hexdigest()[:32]

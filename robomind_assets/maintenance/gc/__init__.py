@@ -1,0 +1,1 @@
+"""`robomind gc`: removing the files that nothing needs."""

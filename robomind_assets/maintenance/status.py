@@ -1,0 +1,76 @@
+"""How a dataset stands: its releases, its size and the health of its latest release."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import pyarrow.fs as pafs
+
+from robomind_assets import storage
+from robomind_assets.lake import paths
+from robomind_assets.lake.read import differences
+from robomind_assets.lake.read.release import Release
+from robomind_assets.model.records import ReleaseRow
+
+
+@dataclass(frozen=True)
+class ReleaseSummary:
+    name: str
+    created_at: str
+    episodes: int
+    frames: int
+    rejected: int
+
+
+@dataclass(frozen=True)
+class Status:
+    """Counts are of episodes in the latest release. `findings` leaves out the episodes that curation excludes.
+
+    `assumed_fps` is the rate given to episodes for which neither the files nor the settings state one.
+    """
+
+    dataset: str
+    size_bytes: int
+    releases: list[ReleaseSummary] = field(default_factory=list)
+    splits: dict[str, int] = field(default_factory=dict)
+    linked: int = 0
+    failed: int = 0
+    excluded: int = 0
+    lacking_cameras: int = 0
+    findings: dict[str, int] = field(default_factory=dict)
+    rejected: dict[str, str] = field(default_factory=dict)
+    compared: tuple[str, str] | None = None
+    difference: differences.Difference | None = None
+    assumed_fps: float | None = None
+
+
+def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None) -> Status:
+    """Unless told which releases to compare, this compares the last two."""
+    fs, folder = storage.filesystem(paths.dataset_folder(warehouse, dataset))
+    size = sum(file.size for file in fs.get_file_info(pafs.FileSelector(folder, recursive=True)) if file.is_file)
+    names = paths.release_names(warehouse, dataset)
+    if not names:
+        return Status(dataset, size)
+    latest = Release(warehouse, dataset, names[-1])
+    records = (ReleaseRow(**row) for row in latest.table(ReleaseRow).to_pylist() if row["name"] in names)
+    episodes = latest.rows()
+    kept = [each for each in episodes if each.excluded is None]
+    kinds = Counter(kind for each in kept for kind in {finding["kind"] for finding in each.findings})
+    compare = compare or ((names[-2], names[-1]) if len(names) > 1 else None)
+    return Status(
+        dataset=dataset,
+        size_bytes=size,
+        releases=[
+            ReleaseSummary(each.name, each.created_at, each.episode_count, each.frame_count, each.rejected_count)
+            for each in records
+        ],
+        splits=dict(sorted(Counter(each.split for each in episodes if each.default).items())),
+        linked=sum(each.linked_path is not None for each in episodes),
+        failed=sum(not each.success for each in kept),
+        excluded=len(episodes) - len(kept),
+        lacking_cameras=sum(each.success and not each.default for each in kept),
+        findings=dict(sorted(kinds.items(), key=lambda item: (-item[1], item[0]))),
+        rejected={row["episode_key"]: row["reason"] for row in latest.rejected.to_pylist()},
+        compared=compare,
+        difference=differences.between(*(Release(warehouse, dataset, name) for name in compare)) if compare else None,
+        assumed_fps=next((each.fps for each in episodes if each.streams.fps_assumed), None),
+    )

@@ -1,0 +1,1 @@
+"""`robomind verify`: reading releases back, to find what is damaged."""

@@ -1,0 +1,247 @@
+"""What an episode holds, in terms that no source format owns. Sources describe it, the lake stores it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from robomind_assets.model.errors import BadEpisode
+
+Array: TypeAlias = NDArray[Any]
+
+ACTION = "action"
+STATE = "observation.state"
+# The signal that holds each frame's task, in an episode whose task changes.
+TASK = "task"
+
+# The channel order of the arrays that the recorder held, and then wrote as they were or passed to `cv2.imencode`.
+# OpenCV takes every array for BGR, so "rgb" JPEGs look swapped in any viewer. "standard" pictures look right.
+ColourOrder: TypeAlias = Literal["rgb", "bgr", "standard"]
+
+
+def digest(*parts: object) -> str:
+    """A short, stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def but(self, **changes: object) -> Self:
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+
+class Signal(Frozen):
+    """A stream of numbers or text. `shape` is that of one sample, `()` for a scalar."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    names: tuple[str, ...] | None = None
+
+    @property
+    def width(self) -> int:
+        return int(np.prod(self.shape, dtype=np.int64))
+
+
+class Quantisation(Frozen):
+    """How the 12-bit codes of a depth video span `near` to `far` metres. The defaults are LeRobot's."""
+
+    near: float = 0.01
+    far: float = 10.0
+    shift: float = 3.5
+    log: bool = True
+
+    @classmethod
+    def declared(cls, info: Mapping[str, Any]) -> Self:
+        """From the `info` of a LeRobot feature, whose keys come with and without their prefix."""
+        names = {"depth_min": "near", "depth_max": "far", "shift": "shift", "use_log": "log"}
+        given = {key.removeprefix("video."): value for key, value in info.items() if value is not None}
+        return cls(**{ours: given[name] for name, ours in names.items() if name in given})
+
+
+class Camera(Frozen):
+    """A stream of pictures. `key` is its name in samples, `source` its name in the source.
+
+    With an `encoding` of "video" each payload is a packet, which decodes only through its clip.
+    Raw pixels are rows of interleaved channels unless `channels_first`. Raw depth is uint8 or little-endian uint16
+    unless `pixel_dtype` names another NumPy type.
+    """
+
+    key: str
+    source: str
+    kind: Literal["colour", "depth"]
+    height: int
+    width: int
+    encoding: str
+    colour_order: ColourOrder = "standard"
+    linkable: bool = False
+    quantisation: Quantisation | None = None
+    millimetres_per_unit: int = 1
+    channels_first: bool = False
+    pixel_dtype: str | None = None
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"^observation\.([^.]+\.)?", "", self.key)
+
+    @property
+    def is_video(self) -> bool:
+        return self.encoding == "video"
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def usable(self) -> bool:
+        """Depth that is no picture is kept as bytes, but cannot be trained on."""
+        return self.encoding != "unknown"
+
+    @property
+    def opposite_order(self) -> ColourOrder:
+        """The order that would swap red and blue. "standard" is "rgb" for raw pixels and "bgr" for the rest."""
+        standard = "rgb" if self.encoding in ("raw", "packed") else "bgr"
+        return "bgr" if (standard if self.colour_order == "standard" else self.colour_order) == "rgb" else "rgb"
+
+    def rendition(self, size: tuple[int, int]) -> "Camera":
+        """This camera's stored copy at another size: standard JPEGs in true colour."""
+        return _rendition(self.key, self.source, size)
+
+
+@lru_cache(maxsize=1024)
+def _rendition(key: str, source: str, size: tuple[int, int]) -> Camera:
+    return Camera(key=key, source=source, kind="colour", height=size[0], width=size[1], encoding="jpeg")
+
+
+class Recipe(Frozen):
+    """How the canonical float32 state and action come from an episode's signals."""
+
+    state: tuple[str, ...]
+    action: tuple[str, ...]
+    next_state: bool = False
+    state_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+
+    @cached_property
+    def version(self) -> str:
+        """Changes when the numbers would; renaming a component recomputes nothing."""
+        return digest("concatenate@1", self.state, self.action, self.next_state)
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.state + self.action))
+
+    @property
+    def features(self) -> dict[str, tuple[str, ...]]:
+        """The component names of each canonical feature that this recipe makes."""
+        return {key: names for key, names in ((STATE, self.state_names), (ACTION, self.action_names)) if names}
+
+    def apply(self, signals: Mapping[str, Array]) -> dict[str, Array]:
+        made = {key: _join(signals, names) for key, names in ((STATE, self.state), (ACTION, self.action)) if names}
+        if self.next_state:
+            made[ACTION] = np.concatenate([made[ACTION][1:], made[ACTION][-1:]])
+        return made
+
+
+def _join(signals: Mapping[str, Array], names: tuple[str, ...]) -> Array:
+    parts = []
+    for name in names:
+        values = signals[name].reshape(len(signals[name]), -1)
+        with np.errstate(over="ignore"):
+            parts.append(values.astype(np.float32))
+        if not np.isfinite(parts[-1]).all():
+            frame, component = np.argwhere(~np.isfinite(parts[-1]))[0]
+            value = values[frame, component]
+            raise BadEpisode(
+                f"{name} holds {'NaN' if np.isnan(value) else value} at frame {frame}, component {component}, "
+                "and training needs a finite float32 there. Repair the value if you want the episode."
+            )
+    return np.concatenate(parts, axis=1)
+
+
+class Clock(Frozen):
+    """The signal that holds each frame's time."""
+
+    signal: str
+    seconds_per_tick: float
+
+
+class Layout(Frozen):
+    """An episode's streams. Most episodes of a dataset share one layout.
+
+    `signals` have one sample per frame. `arrays` have a length of their own and belong to the whole episode.
+    `contract` is what the source declares of its rate and features, in words, for later sources to be held to.
+    `fps_assumed` says that neither the source nor the settings state the rate, so it is a robot's usual one.
+    """
+
+    robot: str
+    signals: tuple[Signal, ...]
+    cameras: tuple[Camera, ...]
+    arrays: tuple[Signal, ...] = ()
+    recipe: Recipe = Recipe(state=(), action=())
+    clock: Clock | None = None
+    alignment: str | None = None
+    skipped: tuple[str, ...] = ()
+    contract: tuple[tuple[str, str], ...] = ()
+    fps_assumed: bool = False
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def parse(text: str) -> "Layout":
+        return Layout.model_validate_json(text)
+
+    @cached_property
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+    @cached_property
+    def storage_version(self) -> str:
+        """Changes when the stored frames would. The recipe and the colour order are applied later, so not those."""
+        streams = [(each.name, each.dtype, each.shape) for each in self.signals + self.arrays]
+        return digest(streams, [(camera.key, camera.source) for camera in self.cameras], self.alignment)
+
+    @property
+    def colour_cameras(self) -> list[Camera]:
+        return [camera for camera in self.cameras if camera.kind == "colour"]
+
+    def camera(self, key: str) -> Camera | None:
+        return next((camera for camera in self.cameras if camera.key == key), None)
+
+    def signal(self, name: str) -> Signal | None:
+        return next((signal for signal in self.signals if signal.name == name), None)
+
+
+class Payload(NamedTuple):
+    """One picture's bytes, and where they lie if they are one plain run in a file."""
+
+    data: bytes | memoryview
+    offset: int | None = None
+
+
+@dataclass(frozen=True)
+class PictureStream:
+    """One camera's payloads, a frame each, read as they are consumed. None is a frame without a picture.
+
+    Video also has a `track`, which says how its packets decode.
+    """
+
+    file: str
+    payloads: Iterable[Payload | None]
+    track: bytes = b""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """What every source yields. The mappings are keyed by `Signal.name` and `Camera.key`."""
+
+    signals: Mapping[str, Array]
+    arrays: Mapping[str, Array]
+    pictures: Mapping[str, PictureStream]

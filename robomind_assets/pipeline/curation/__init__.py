@@ -1,0 +1,1 @@
+"""Which episodes and frames a release made now would hold."""

@@ -1,0 +1,111 @@
+"""What a release made now would hold. Statistics and the release both start from this, so they cannot disagree."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from robomind_assets.execution.context import BuildContext, StoredEpisode
+from robomind_assets.lake.write import ledger
+from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import CameraSize, EpisodeRow, Finding, QualityRow, RejectedEpisode, ReleasedEpisode
+from robomind_assets.pipeline.curation.rules import curate
+from robomind_assets.pipeline.curation.statistics_version import version_of_statistics
+from robomind_assets.pipeline.renditions import sizes_made
+
+DAMAGED = "Its stored frames are damaged, and its source is missing or has changed. Restore it, then build again."
+
+
+@dataclass(frozen=True)
+class Selection:
+    episodes: list[ReleasedEpisode]
+    rejected: list[RejectedEpisode]
+    cameras: list[CameraSize]
+    unmatched_rules: list[str]
+
+    @property
+    def train(self) -> list[ReleasedEpisode]:
+        return [each for each in self.episodes if each.default and each.split == "train"]
+
+    @property
+    def statistics_version(self) -> str:
+        return version_of_statistics(self.train)
+
+
+def select(build: BuildContext) -> Selection:
+    complete, rejected = _split_complete_and_rejected(build)
+    findings = {row.episode_key: row.findings for row in build.db.rows(QualityRow)}
+    uncurated = (released(build, each, findings.get(each.episode_key, [])) for each in complete)
+    episodes, unmatched = curate(uncurated, build.dataset_settings.curation)
+    wanted = [each for each in episodes if each.success and each.excluded is None]
+    cameras = _default_cameras(wanted or episodes)
+    keys = {camera["key"] for camera in cameras}
+    default = {each.episode_key for each in wanted if keys <= {camera.key for camera in each.streams.cameras}}
+    return Selection(
+        [replace(each, default=each.episode_key in default) for each in episodes], rejected, cameras, unmatched
+    )
+
+
+def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisode], list[RejectedEpisode]]:
+    """Every episode is complete or rejected. One that is neither means that a stage has yet to run."""
+    entries = ledger.read(build.db)
+    stored = {each.episode_key: each for each in build.stored_episodes()}
+    complete, rejected = [], []
+    for row in build.db.rows(EpisodeRow):
+        key, entry = row.episode_key, entries.get(row.episode_key)
+        if row.pruned:
+            continue
+        if row.rejection or (entry and entry.rejection and entry.fingerprint == row.fingerprint):
+            rejected.append(RejectedEpisode(key, row.rejection or entries[key].rejection or ""))
+        elif entry and entry.damaged:
+            rejected.append(RejectedEpisode(key, DAMAGED))
+        elif key not in stored or stored[key].ledger.recipe_version != row.streams.recipe.version:
+            behind = "canonical_actions" if key in stored else "frames"
+            raise RobomindError(f"`{behind}` is behind: it lacks {key}. Materialize it first, or run `robomind build`.")
+        elif reason := stored[key].ledger.recipe_rejection:
+            rejected.append(RejectedEpisode(key, reason))
+        else:
+            complete.append(stored[key])
+    if not complete:
+        example = (
+            f"{rejected[0].episode_key}: {rejected[0].reason}" if rejected else "Run `robomind build` on its data."
+        )
+        raise RobomindError(f"{build.db.dataset} has no episode that can be used. {example}")
+    return complete, rejected
+
+
+def released(build: BuildContext, episode: StoredEpisode, findings: list[Finding]) -> ReleasedEpisode:
+    row, entry = episode.row, episode.ledger
+    return ReleasedEpisode(
+        episode_key=row.episode_key,
+        episode_index=row.episode_index or 0,
+        task=row.task,
+        instruction=row.instruction,
+        description=row.description,
+        split=row.split,
+        success=row.success,
+        failure_reason=row.failure_reason,
+        frame_count=row.frame_count,
+        start_frame=0,
+        stop_frame=row.frame_count,
+        fps=row.fps,
+        robot=row.streams.robot,
+        cameras=[camera.name for camera in row.streams.colour_cameras],
+        steps=row.steps,
+        findings=findings,
+        excluded=None,
+        default=False,
+        layout=row.layout,
+        first_row_id=entry.first_row_id,
+        digest=entry.digest,
+        linked_path=entry.linked_path,
+        renditions=sizes_made(episode, build.dataset_settings),
+    )
+
+
+def _default_cameras(episodes: list[ReleasedEpisode]) -> list[CameraSize]:
+    """The commonest set of colour cameras (the larger, on a tie), each at its commonest size."""
+    colour = [each.streams.colour_cameras for each in episodes]
+    sets = Counter(tuple(sorted(camera.key for camera in cameras)) for cameras in colour)
+    sizes = Counter((camera.key, camera.size) for cameras in colour for camera in cameras).most_common()
+    usual = {key: size for (key, size), _ in reversed(sizes)}
+    keys = max(sets, key=lambda each: (sets[each], len(each)))
+    return [CameraSize(key=key, height=usual[key][0], width=usual[key][1]) for key in keys]

@@ -1,0 +1,18 @@
+"""The version of a release's statistics, which changes when they would."""
+
+from collections.abc import Sequence
+
+from robomind_assets.dataset.segments import Segments
+from robomind_assets.model.layout import digest
+from robomind_assets.model.records import ReleasedEpisode
+
+METHOD = "moments and exact linear quantiles@1"
+# Ends the version of statistics in which a `next_state` action was held at a trim or a gap. Those that 0.1.0
+# published took it from beyond, and lack this mark.
+HELD = "-held"
+
+
+def version_of_statistics(train: Sequence[ReleasedEpisode]) -> str:
+    covered = [(each.digest, each.streams.recipe.version, each.start_frame, each.stop_frame) for each in train]
+    held = Segments.of(train).held.tolist()
+    return digest(METHOD, covered, held) + HELD if held else digest(METHOD, covered)

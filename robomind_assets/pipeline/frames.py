@@ -1,0 +1,207 @@
+"""Storing episodes' frames: staged in parallel, committed in steps by one coordinator."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from robomind_assets import formats
+from robomind_assets.execution.context import BuildContext, is_current
+from robomind_assets.execution.engines import WorkerDied, per_episode
+from robomind_assets.lake import columns, database
+from robomind_assets.lake.frames import Frames
+from robomind_assets.lake.paimon import CommitMessage
+from robomind_assets.lake.write import staging
+from robomind_assets.lake.write.ledger import Committer
+from robomind_assets.model.errors import BadEpisode, UnreadableEpisode
+from robomind_assets.model.records import EpisodeRow, LedgerRow, RawFile
+from robomind_assets.pipeline.derived.relink import relink
+from robomind_assets.pipeline.episodes import attempt, describe_episodes
+from robomind_assets.pipeline.sources.describing import CRASHED
+from robomind_assets.pipeline.sources.refusals import cannot_copy
+from robomind_assets.pipeline.sources.stored_copy import (
+    StoredCopy,
+    Survey,
+    episodes_with_frames,
+    stored_copies,
+)
+from robomind_assets.settings import DatasetSettings
+
+# Small episodes share files, so that a table of many has few to sync, list and open.
+GROUP_BYTES = 256 * 2**20
+GROUP_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Ingested:
+    stored: int
+    removed: int
+    relinked: int
+    rejected: dict[str, str]
+    link: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    """An episode to store. `entry` is what the ledger has for it, and `copy` the frames that this may replace."""
+
+    raw: RawFile
+    row: EpisodeRow
+    entry: LedgerRow | None = None
+    copy: StoredCopy | None = None
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether the source is the one that was stored, and is read again to repair or copy the frames."""
+        return self.entry is not None and self.entry.stored and is_current(self.entry, self.row)
+
+    def new_entry(self, link: bool) -> LedgerRow:
+        return LedgerRow(self.row.episode_key, self.row.fingerprint, self.row.streams.storage_version, link=link)
+
+    def rejected(self, error: BadEpisode, link: bool) -> LedgerRow:
+        """Frames that are stored stay. A source that could not be read this time is tried again at the next build."""
+        lasting = not isinstance(error, UnreadableEpisode)
+        if self.entry and self.entry.stored:
+            return replace(self.entry, refusal=str(error), refused=attempt(self.row) if lasting else "")
+        entry = replace(self.new_entry(link), rejection=str(error))
+        return entry if lasting else replace(entry, storage_version="")
+
+
+@dataclass
+class Staged:
+    groups: list[tuple[CommitMessage, list[LedgerRow]]] = field(default_factory=list)
+    without_new_frames: list[LedgerRow] = field(default_factory=list)
+
+
+def store_frames(build: BuildContext) -> Ingested:
+    rows = {row.episode_key: row for row in build.db.rows(EpisodeRow)}
+    raw_files = {raw.episode_key: raw for raw in build.db.rows(RawFile)}
+    frames = Frames.create(build.db, build.dataset_settings.vector_format)
+    link, stored = build.in_force.row.link, 0
+    with build.committer() as committer:
+        removed = _remove_outdated(committer, rows)
+        jobs = _jobs(build, committer, rows, raw_files)
+        layouts = dict.fromkeys(job.row.streams for job in jobs)
+        frames = frames.with_columns(
+            build.db, (each for layout in layouts for each in columns.of_layout(layout, link, frames.vectors))
+        )
+        with build.progress.task("Linking frames" if link else "Copying frames", len(jobs)) as advance:
+            work = partial(_stage, frames, build.dataset_settings, link, build.asked_to_copy)
+            for batch, staged in per_episode(build.engine, work, _batches(jobs, build.engine.workers)):
+                if isinstance(staged, WorkerDied):
+                    staged = Staged([], [batch[0].rejected(UnreadableEpisode(CRASHED), link)])
+                for message, entries in staged.groups:
+                    committer.append(message, entries)
+                    stored += len(entries)
+                committer.record(staged.without_new_frames)
+                committer.commit_if_due()
+                advance(len(batch))
+    after = [committer.rows[job.row.episode_key] for job in jobs]
+    if any(job.entry and job.entry.stored for job in jobs):
+        # Where a replacement failed, the stored copy's description comes back into force.
+        describe_episodes(build, retry_unreadable=False)
+    if build.asked_to_copy and (linked := [entry for entry in after if entry.linked_path]):
+        raise cannot_copy(len(linked), linked[0].episode_key, str(linked[0].refusal))
+    rejected = {key: entry.rejection for key, entry in committer.rows.items() if entry.rejection}
+    return Ingested(stored, removed, relink(build, raw_files), rejected, link)
+
+
+def _remove_outdated(committer: Committer, rows: dict[str, EpisodeRow]) -> int:
+    """Drop the frames of pruned episodes, and the rejections of sources that have changed since."""
+    outdated = [
+        key
+        for key, entry in committer.rows.items()
+        if key not in rows or rows[key].pruned or not (entry.stored or rows[key].accepted)
+    ]
+    removed = sum(committer.rows[key].stored for key in outdated)
+    for key in outdated:
+        committer.remove(key)
+    return removed
+
+
+def _jobs(
+    build: BuildContext, committer: Committer, rows: dict[str, EpisodeRow], raw_files: dict[str, RawFile]
+) -> list[Job]:
+    jobs = []
+    for key, row in rows.items():
+        raw, entry = raw_files.get(key), committer.rows.get(key)
+        if raw is None or not row.accepted:
+            continue
+        again = entry and raw.present and (entry.damaged or (build.asked_to_copy and entry.linked_path))
+        if again or entry is None or not is_current(entry, row):
+            # Read the file that was described: if it has changed since, the source refuses it.
+            jobs.append(Job(replace(raw, fingerprint=row.fingerprint, frame_count=row.frame_count), row, entry))
+    replaced = episodes_with_frames((job.row for job in jobs), committer.rows)
+    copies = stored_copies(build.db, replaced.values())
+    return [replace(job, copy=copies.get(job.row.episode_key)) for job in jobs]
+
+
+def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[job.row.streams.storage_version, tuple(each.linkable for each in job.row.streams.cameras)].append(job)
+    most_bytes = min(GROUP_BYTES, max(GROUP_BYTES // 16, sum(job.raw.size_bytes for job in jobs) // (2 * workers)))
+    for similar in alike.values():
+        batch: list[Job] = []
+        size = rows = 0
+        for job in similar:
+            size, rows = size + job.raw.size_bytes, rows + job.row.frame_count
+            if batch and (size > most_bytes or rows > GROUP_ROWS):
+                yield batch
+                batch, size, rows = [], job.raw.size_bytes, job.row.frame_count
+            batch.append(job)
+        yield batch
+
+
+def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bool, batch: Sequence[Job]) -> Staged:
+    """Write a batch as one group. A bad episode spoils the files so far, so those before it are written again."""
+    staged = Staged()
+    parts = [[job for job in batch if not _is_unchanged(job, settings, copy_links, staged)]]
+    try:
+        while parts:
+            jobs, entries = parts.pop(0), []
+            if not jobs:
+                continue
+            try:
+                with staging.new_group(frames, link) as writer:
+                    for job in jobs:
+                        entries.append(_write(writer, job, settings, link))
+                    staged.groups.append((writer.finish(), entries))
+            except BadEpisode as error:
+                bad = len(entries)
+                staged.without_new_frames.append(jobs[bad].rejected(error, link))
+                parts += jobs[:bad], jobs[bad + 1 :]
+    except BaseException:
+        database.discard(frames.table, (message for message, _ in staged.groups))
+        raise
+    return staged
+
+
+def _write(writer: staging.GroupWriter, job: Job, settings: DatasetSettings, link: bool) -> LedgerRow:
+    row, layout = job.row, job.row.streams
+    with formats.source(job.raw.format).read(job.raw, layout, row.frame_count, settings) as episode:
+        if job.copy:
+            layout.recipe.apply(episode.signals)  # Frames are given up only for others that can be trained on.
+        digest = writer.add(row.episode_index or 0, layout, row.frame_count, episode)
+    # A repair takes only a source with the very content that was stored: the source may be what is damaged.
+    if job.is_repeat and job.copy and job.copy.episode.ledger.digest != digest and not _holds_copy(job, settings):
+        raise BadEpisode("The source no longer holds what was stored.")
+    linked = link and any(camera.linkable for camera in layout.cameras)
+    return replace(
+        job.new_entry(link), frame_count=row.frame_count, digest=digest, linked_path=job.raw.path if linked else None
+    )
+
+
+def _is_unchanged(job: Job, settings: DatasetSettings, copy_links: bool, staged: Staged) -> bool:
+    """A file that was only touched, copied or downloaded again is read once more, but not stored twice."""
+    if job.copy is None or (entry := job.copy.episode.ledger).damaged or (copy_links and entry.linked_path):
+        return False
+    alike = (entry.storage_version, entry.frame_count) == (job.row.streams.storage_version, job.row.frame_count)
+    if same := alike and (job.raw.content_digest == entry.digest or _holds_copy(job, settings)):
+        staged.without_new_frames.append(replace(entry, fingerprint=job.row.fingerprint, refusal=None, refused=""))
+    return same
+
+
+def _holds_copy(job: Job, settings: DatasetSettings) -> bool:
+    survey = Survey.of(job.raw, job.row.streams, settings)
+    return bool(survey and job.copy and job.copy.equals(survey))

@@ -1,0 +1,38 @@
+"""Publishing the selection as a release, unless the latest release already is it."""
+
+from dataclasses import dataclass
+
+from robomind_assets.execution import stored_settings
+from robomind_assets.execution.context import BuildContext, behind
+from robomind_assets.lake.write import publishing
+from robomind_assets.model.records import EpisodeRow, ReleaseRow, StatisticsRow
+from robomind_assets.pipeline import episode_quality, episodes, renditions
+from robomind_assets.pipeline.curation.selection import Selection, select
+
+
+@dataclass(frozen=True)
+class Published:
+    release: ReleaseRow
+    new: bool
+    selection: Selection
+
+
+def publish_release(build: BuildContext) -> Published:
+    if build.db.snapshot(EpisodeRow.table) and not episodes.is_up_to_date(build):
+        raise behind("episodes")
+    selection = select(build)
+    if not episode_quality.is_up_to_date(build):
+        raise behind("episode_quality")
+    if not renditions.is_up_to_date(build):
+        raise behind("renditions")
+    version = selection.statistics_version
+    if {row.version for row in build.db.rows(StatisticsRow)} != (
+        {version} if any(each.streams.recipe.features for each in selection.train[:1]) else set()
+    ):
+        raise behind("train_statistics")
+    stored_settings.remember(build.db, build.in_force)
+    rules = build.dataset_settings.curation.model_dump_json(exclude_defaults=True)
+    release, new = publishing.publish(
+        build.db, selection.episodes, selection.rejected, selection.cameras, version, rules
+    )
+    return Published(release, new, selection)
