@@ -8,8 +8,6 @@ from robomind_assets.media.clips import ClipReader
 from tests import inputs
 from tests.factories import STAGES, Project
 
-WITHOUT_QUALITY = [stage for stage in STAGES if stage.__name__ != "check_episodes"]
-
 
 def project_of(root, write, settings=""):
     """A project whose dataset `cubes` is written by `write(folder)`."""
@@ -20,7 +18,7 @@ def project_of(root, write, settings=""):
     return project
 
 
-def build(project, stages=WITHOUT_QUALITY, **options):
+def build(project, stages=STAGES, **options):
     return project.build(stages, **{"workers": 1} | options)
 
 

@@ -115,7 +115,7 @@ def read_episodes(project):
 )
 def test_samples_are_lerobots(made, copy, kind, link):
     project, _ = copy(kind)
-    build(project, [stage for stage in STAGES if stage.__name__ != "check_episodes"], link=link)
+    build(project, STAGES, link=link)
     pytest.importorskip("torch")
     windows = project.open().windows(columns=["*"], tail="pad")
     with lerobot() as LeRobotDataset:
@@ -281,7 +281,7 @@ QUIRKS = {
 def test_quirks_change_nothing(made, copy, quirk):
     project, root = copy("h264")
     QUIRKS[quirk](root)
-    build(project, [stage for stage in STAGES if stage.__name__ != "check_episodes"])
+    build(project, STAGES)
     data, original = project.open(), pq.read_table(made("h264") / DATA)
     assert (data.episodes()["frame_count"].to_pylist(), reasons(project)) == (list(LENGTHS), {})
     assert data.source.canonical("action").tolist() == original["action"].to_pylist()
@@ -380,7 +380,7 @@ LOSSES = {
 def test_whole_episodes_are_kept_and_the_rest_rejected_by_name(made, copy, message):
     project, root = copy("h264")
     LOSSES[message](root)
-    build(project, [stage for stage in STAGES if stage.__name__ != "check_episodes"])
+    build(project, STAGES)
     assert list(reasons(project)) == ["toy/episode_000002"]
     assert message in reasons(project)["toy/episode_000002"]
     assert (shown(project.open()) == played(made("h264") / VIDEO)[:23]).all()

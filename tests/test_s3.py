@@ -121,7 +121,7 @@ def test_workers_ask_for_each_picture_once_and_a_batch_ahead(project, s3, proxy,
 def test_video_that_is_expected_is_fetched_once(tmp_path, s3, proxy):
     project = Project(tmp_path, dataset="bottle")
     bottle_v21(project.data / "bottle")
-    project.build([stage for stage in STAGES if stage.__name__ != "check_episodes"])
+    project.build(STAGES)
     local, remote = project.open().source, rm.open(upload(project.warehouse, s3)).source
     key = local.record.cameras[0]["key"]
     clip, reader = remote.clip(1, key), ClipReader()

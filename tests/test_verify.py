@@ -187,12 +187,11 @@ def test_linked_sources_after_a_move_and_after_rot(project):
 def test_a_flipped_bit_in_video(tmp_path):
     project = Project(tmp_path, dataset="bottle")
     bottle_v21(project.data / "bottle")
-    stages = [stage for stage in STAGES if stage.__name__ != "check_episodes"]
-    project.build(stages)
+    project.build()
     blob = max(project.files("*.blob"), key=lambda path: path.stat().st_size)
     flip(blob, blob.read_bytes()[40:60])
     ((key, _),) = found(project)
-    assert project.build(stages, link=True)["store_frames"].stored == 1
+    assert project.build(link=True)["store_frames"].stored == 1
     assert found(project) == [(key, ["v1"])]
 
 
