@@ -11,7 +11,7 @@ from typing import Any
 from robomind_assets import formats
 from robomind_assets import settings as configuration
 from robomind_assets.execution import stored_settings
-from robomind_assets.execution.context import open_build
+from robomind_assets.execution.context import open_build, warehouse_errors
 from robomind_assets.execution.progress import Progress
 from robomind_assets.lake import paths
 from robomind_assets.model.errors import RobomindError
@@ -51,7 +51,8 @@ class Built:
 
 def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
     """A dataset that is named may be one whose sources are all gone. With no folder given, all are built again."""
-    built = paths.dataset_names(settings.warehouse)
+    with warehouse_errors(settings.warehouse):
+        built = paths.dataset_names(settings.warehouse)
     if named and set(named) <= set(built):
         return list(dict.fromkeys(named))
     if built and not (named or settings.data or any(each.path for each in settings.datasets.values())):

@@ -121,9 +121,9 @@ def test_harmless_differences_are_kept(project, link):
     assert copied == [project.key(path) for path in paths if not link or "filtered_pictures" in str(path)]
 
 
-def test_a_file_that_turns_bad_leaves_the_next_release_only(project):
+def test_a_linked_file_that_turns_bad_leaves_the_next_release_only(project):
     good, spoiled = project.add("a"), project.add("b")
-    project.build()
+    project.build(link=True)
     spoiled.write_bytes(b"")
     project.build()
     assert_holds(project, [good])
@@ -180,11 +180,4 @@ def test_nothing_found_says_what_to_do(project, file, message):
     project.data.mkdir()
     (project.data / file).touch()
     with pytest.raises(rm.RobomindError, match=message):
-        project.build()
-
-
-def test_two_files_with_one_key_stop_the_build(project):
-    path = project.add("a")
-    agilex_episode(project.data / "copy" / path.relative_to(project.data))
-    with pytest.raises(rm.RobomindError, match="are both episode"):
         project.build()

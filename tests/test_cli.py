@@ -40,7 +40,7 @@ def test_two_days_of_building(project):
     status = robomind("status", "--diff", "v1", "v2", "--rejected", "--fail-on-findings", env=places, check=False)
     assert f"From v1 to v2: 1 added\n    added  {project.key(added)}" in status.stdout
     assert "2 missing_instruction" in status.stdout
-    assert "No release yet" in status.stdout
+    assert "h5_broken" not in status.stdout
     assert status.returncode == 3
     (report,) = json.loads(robomind("status", AGILEX, "--json", env=places).stdout)
     assert [each["name"] for each in report["releases"]] == ["v1", "v2"]

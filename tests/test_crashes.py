@@ -14,6 +14,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -234,20 +235,21 @@ def test_a_worker_that_dies_inside_hdf5(project):
 def test_a_commit_appears_only_after_what_it_names_is_on_disk(story, tmp_path, monkeypatch):
     project = clone(story["later"].start, tmp_path)
     old, log = set(project.files()), []
-    fsync, rename = os.fsync, os.replace
+    fsync = os.fsync
 
     def logged_fsync(descriptor):
         log.append(("synced", Path(f"/proc/self/fd/{descriptor}").readlink()))
         fsync(descriptor)
 
-    def logged_rename(source, target):
+    def logged(publish, source, target):
         table = Path(target).parent.parent
         named = {path for part in ("bucket-0", "manifest", "index") for path in table.glob(f"{part}/*")} - old
         log.append(("renamed", Path(target), {Path(source), *named, *(path.parent for path in named)}))
-        rename(source, target)
+        publish(source, target)
 
     monkeypatch.setattr(os, "fsync", logged_fsync)
-    monkeypatch.setattr(os, "replace", logged_rename)
+    for name in ("replace", "link"):
+        monkeypatch.setattr(os, name, partial(logged, getattr(os, name)))
     project.build(prune=True)
 
     commits = [(at, *each[1:]) for at, each in enumerate(log) if each[0] == "renamed"]

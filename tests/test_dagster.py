@@ -128,6 +128,9 @@ def test_statistics_refresh_alone(project):
     materialize(project, "train_statistics")
     assert project.files("frames/*/*") == frames
     assert project.db.snapshot("train_statistics").id == 2
+    with pytest.raises(dg.Failure, match="`episode_quality` is behind"):
+        materialize(project, "release")
+    materialize(project, "episode_quality")
     materialize(project, "release")
     oracle.assert_statistics(project.open().statistics()["action"], [oracle.action(path)])
 

@@ -145,7 +145,7 @@ def test_the_aloha_family(tmp_path, link):
         path = project.data / "cups" / f"episode_{number}.hdf5"
         write(
             path,
-            observations__qpos=joints,
+            observations__qpos=joints + number,
             action=joints,
             observations__images__top=form,
             observations__images_depth__top=depth,
@@ -222,8 +222,8 @@ def test_the_starter_settings_for_an_unknown_layout_build_it(tmp_path):
     project = Project(tmp_path, dataset="rover")
     joints, commands = random.normal(size=(2, 5, 3))
     frames = np.stack([scene(random, (16, 24)) for _ in range(5)])
-    for name in ("day1/a.h5", "day2/a.h5"):
-        write(project.data / "rover" / name, robot__joints=joints, robot__command=commands, eyes__left=frames)
+    for day, name in enumerate(("day1/a.h5", "day2/a.h5")):
+        write(project.data / "rover" / name, robot__joints=joints + day, robot__command=commands, eyes__left=frames)
     (found,) = inspect(str(project.data / "rover"), settings.load())
     assert "eyes/left  (5, 16, 24, 3)  uint8" in found.tree
     assert tomllib.loads(found.starter)["datasets"]["rover"]["action"] == ["robot/command"]

@@ -64,7 +64,7 @@ def test_the_shared_cases(tmp_path, link):
         "aloha_channels_first": [60, 60],
         "rdt_instruction": [60, 60, 60],
         "recording_stopped_early": [60, 40],
-        "virtual_action_without_its_source": [60],
+        "virtual_action_without_its_source": [],  # Its sound episode is a copy of the one above.
         "webcam_extraneous_bytes": [60],
     }
     for name in kept:

@@ -10,6 +10,7 @@ from robomind_assets.dataset.release_store import ReleaseStore
 from robomind_assets.lake import frames
 from robomind_assets.lake.read import index
 from robomind_assets.media.clips import ClipReader
+from robomind_assets.model.errors import RobomindError
 from tests import oracle
 from tests.factories import CAMERAS, FRONT, Project
 
@@ -86,7 +87,7 @@ def test_a_full_disk_leaves_no_half_of_a_column(built, cache, monkeypatch):
     store.prepare(["episode_index"])
     with monkeypatch.context() as patch:
         patch.setattr(index, "write_table", full)
-        with pytest.raises(OSError, match="No space left"):
+        with pytest.raises(RobomindError, match="The cache .* is full"):
             store.prepare(["action", FRONT])
     assert not [*cache.rglob("*.partial"), *cache.rglob("*.npy")]
     assert_right(built)

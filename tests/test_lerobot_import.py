@@ -458,10 +458,10 @@ def test_the_append_contract(made, copy):
     edit_info(second, lambda info: info["features"]["action"].update(names={"motors": JOINTS}))
     edit_info(second, lambda info: info["features"][TOP].update(shape=[3, 64, 96]))
     project.configure(f'path = ["{first}", "{second}"]')
-    assert build(project)["store_frames"].stored == 3
+    assert len(build(project)["list_raw_files"].duplicates) == 3
     edit_info(second, BREACHES["next.done is missing"])
     project.configure(f'path = ["{first}", "{second}"]\nignore = "next.done"')
-    assert build(project)["publish_release"].release.episode_count == 6
+    assert build(project)["publish_release"].release.episode_count == 3
 
 
 def test_settings_choose_the_state_and_action(copy):

@@ -103,12 +103,10 @@ def test_timestamps_that_are_all_zero_are_a_finding(tmp_path):
     assert found(project) == [{("timestamp_stuck", 0, FRAMES - 1)}]
 
 
-@pytest.mark.parametrize(
-    ("features", "third"), [((), {("duplicate", 0, FRAMES - 1)}), (("action",), set()), (("observation.state",), set())]
-)
-def test_the_same_pictures_are_a_duplicate_only_where_there_is_no_motion_to_go_by(tmp_path, features, third):
+@pytest.mark.parametrize(("features", "episodes"), [((), 2), (("action",), 3), (("observation.state",), 3)])
+def test_the_same_pictures_are_one_recording_only_where_there_is_no_motion_to_go_by(tmp_path, features, episodes):
     project = dataset(tmp_path, [footage(), footage(3), footage()], features=features)
-    assert found(project) == [set(), set(), third]
+    assert found(project) == [set()] * episodes
 
 
 def test_idle_ends_of_a_real_recording_are_found_under_the_tremor(tmp_path):

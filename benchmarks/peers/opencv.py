@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from robomind_assets.benchmark.experiment import Sources
 from robomind_assets.benchmark.hdf5 import canonical
+from robomind_assets.formats.hdf5.file import open_file
 from robomind_assets.model.layout import ACTION, STATE, Array
 
 
@@ -22,7 +23,8 @@ class OpenCvWindows(Dataset[Any]):
         self._features, self._cameras = {}, {}
         for index, file in self._files.items():
             layout = sources.layouts[sources.episodes[index].layout]
-            self._features[index] = canonical(file, sources.episodes[index], layout)
+            with open_file(sources.episodes[index].path, None) as opened:
+                self._features[index] = canonical(opened, sources.episodes[index], layout)
             self._cameras[index] = [
                 (each, file[each.source]) for each in layout.colour_cameras if each.key in sources.cameras
             ]
