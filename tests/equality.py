@@ -8,7 +8,7 @@ from robomind_assets.lake.database import Database
 
 def frames(warehouse, dataset):
     """Every column of every live row, pictures included, by episode and frame."""
-    builder = Database(str(warehouse), dataset).table("frames").new_read_builder()
+    builder = Database(str(warehouse), dataset).table("frames").handle.new_read_builder()
     table = builder.new_read().to_arrow(builder.new_scan().plan().splits())
     return table.sort_by([("episode_index", "ascending"), ("frame_index", "ascending")])
 

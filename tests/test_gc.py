@@ -10,8 +10,9 @@ from pypaimon import CatalogFactory, Schema
 
 import robomind_assets as rm
 from robomind_assets import storage
-from robomind_assets.lake import database, paimon
+from robomind_assets.lake import paimon
 from robomind_assets.lake import paths as places
+from robomind_assets.lake.paimon import Table
 from robomind_assets.lake.read.release import Release
 from robomind_assets.lake.write import publishing
 from robomind_assets.media.clips import ClipReader
@@ -125,15 +126,15 @@ def test_after_a_run_that_died_between_two_commits(project, monkeypatch, dies_in
     paths = [add(project, "a")]
     project.build()
     paths.append(add(project, "b"))
-    commit = database.commit
+    commit = Table.commit
 
-    def die(*arguments):
-        if dies_in == "release" or arguments[0].table.identifier.get_table_name() == "frames":
+    def die(*arguments, **options):
+        if dies_in == "release" or arguments[0].path.endswith("/frames"):
             raise KeyboardInterrupt
-        commit(*arguments)
+        return commit(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(*((database, "commit") if dies_in == "frames" else (publishing, "write_record")), die)
+        patch.setattr(*((Table, "commit") if dies_in == "frames" else (publishing, "write_record")), die)
         with pytest.raises(KeyboardInterrupt):
             project.build()
     freed = gc(project).freed_bytes_by_kind
@@ -176,7 +177,7 @@ def test_an_unreadable_manifest_stops_it_before_it_removes_anything(built):
 
 
 def test_older_manifests_are_searched_only_for_files_that_the_newest_snapshot_lacks(project, monkeypatch):
-    monkeypatch.setattr(paimon.manifests, "MOST_MANIFESTS", 4)
+    monkeypatch.setattr(paimon.commits, "MOST_MANIFESTS", 4)
     for name in "abcde":
         add(project, name)
         project.build()

@@ -19,6 +19,7 @@ import robomind_assets as rm
 from robomind_assets import settings as configuration
 from robomind_assets.lake import database
 from robomind_assets.lake import paths as places
+from robomind_assets.lake.paimon import Table
 from robomind_assets.maintenance.gc.command import collect_garbage
 from robomind_assets.media.clips import ClipReader
 from robomind_assets.model.records import RawFile
@@ -153,14 +154,14 @@ class History:
             self.check(copied=link is False)
 
     def dying_at_commit(self, number):
-        commit, left = database.commit, iter(range(number, -100, -1))
+        commit, left = Table.commit, iter(range(number, -100, -1))
 
-        def counted(*arguments):
+        def counted(*arguments, **options):
             if next(left) <= 1:
                 raise KeyboardInterrupt
-            commit(*arguments)
+            return commit(*arguments, **options)
 
-        return mock.patch.object(database, "commit", counted)
+        return mock.patch.object(Table, "commit", counted)
 
     def update(self, data, link, prune):
         self.link = self.link if link is None else link

@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_no_half_of_a_column(built, cache, monkeypatch):
     store.prepare(["episode_index"])
     with monkeypatch.context() as patch:
         patch.setattr(index, "write_table", full)
-        with pytest.raises(RobomindError, match="The cache .* is full"):
+        with pytest.raises(RobomindError, match=r"The cache .* is full"):
             store.prepare(["action", FRONT])
     assert not [*cache.rglob("*.partial"), *cache.rglob("*.npy")]
     assert_right(built)

@@ -94,15 +94,15 @@ class Lifecycle(RuleBasedStateMachine):
 
 def test_the_warehouse_agrees_with_the_model(monkeypatch):
     # Manifests merge every few commits instead of every 16, so that a short history crosses many merges.
-    monkeypatch.setattr(paimon.manifests, "MOST_MANIFESTS", 4 if STEPS < 30 else paimon.manifests.MOST_MANIFESTS)
-    merged, read_all = [], paimon.manifests._MergingManifests.read_all
+    monkeypatch.setattr(paimon.commits, "MOST_MANIFESTS", 4 if STEPS < 30 else paimon.commits.MOST_MANIFESTS)
+    merged, read_all = [], paimon.commits._MergingManifests.read_all
 
     def counting(manager, snapshot):
         manifests = read_all(manager, snapshot)
-        if len(manifests) < len(paimon.manifests.ManifestListManager.read_all(manager, snapshot)):
+        if len(manifests) < len(paimon.commits.ManifestListManager.read_all(manager, snapshot)):
             merged.append(manager.table.identifier.get_table_name())
         return manifests
 
-    monkeypatch.setattr(paimon.manifests._MergingManifests, "read_all", counting)
+    monkeypatch.setattr(paimon.commits._MergingManifests, "read_all", counting)
     run_state_machine_as_test(Lifecycle, settings=settings(max_examples=4, stateful_step_count=STEPS))
     assert {"frames", "frame_ledger"} <= set(merged)

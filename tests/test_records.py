@@ -29,7 +29,7 @@ def test_rows_written_before_a_field_have_its_default(tmp_path):
         return Database(str(tmp_path), "cups")
 
     db().replace(Before, [Before("a", 3)])
-    db().table("notes").create_tag("v1")
+    db().table("notes").handle.create_tag("v1")
     assert db().rows(After) == [After("a")]
     assert not db().replace(After, [After("a")])
 
@@ -37,7 +37,7 @@ def test_rows_written_before_a_field_have_its_default(tmp_path):
     assert db().replace(After, later)
     assert db().rows(After) == later
     assert db().tagged(After, "v1").to_pylist() == [vars(After("a"))]
-    assert db().table("notes").field_dict["weight"].description == "Added later"
+    assert db().table("notes").fields[2] == ("weight", "DOUBLE", "Added later")
 
 
 def test_every_record_is_listed():

@@ -318,7 +318,7 @@ def test_a_writer_that_lost_its_lease_commits_nothing(project, s3):
     project.add("a")
     with project.run(warehouse=s3) as run:
         list_raw_files(run)
-        table, snapshot = run.db.table(RawFile.table), run.db.snapshot(RawFile.table)
+        table, snapshot = run.db.table(RawFile.table).handle, run.db.snapshot(RawFile.table)
         lock = f"{run.db.folder}/.lock"
         taken = client.put_if(lock, b"another's", client.get(lock).etag)
         project.add("b")
@@ -339,7 +339,7 @@ def test_a_commit_that_arrives_late_from_a_former_writer_is_not_built_upon(proje
     project.add("a")
     with pytest.raises(RobomindError, match="Another writer has committed"), project.run(warehouse=s3) as run:  # noqa: PT012
         list_raw_files(run)
-        path = run.db.table(RawFile.table).snapshot_manager().get_snapshot_path
+        path = run.db.table(RawFile.table).handle.snapshot_manager().get_snapshot_path
         storage.write_bytes(path(2), json.dumps(json.loads(storage.read_bytes(path(1))) | {"id": 2}).encode())
         project.add("b")
         list_raw_files(run)

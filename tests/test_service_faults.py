@@ -15,8 +15,8 @@ import pytest
 import robomind_assets as rm
 from robomind_assets import storage
 from robomind_assets.execution.context import warehouse_errors
-from robomind_assets.lake import database
 from robomind_assets.lake.database import Database
+from robomind_assets.lake.paimon import Table
 from robomind_assets.lake.write import ledger
 from robomind_assets.maintenance.verify import command as verification
 from robomind_assets.model.records import RawFile, ReleaseRow
@@ -156,14 +156,14 @@ def test_a_release_can_be_dropped_from_a_full_disk(project, monkeypatch):
     (old,) = {
         path for path in faults.data_files(project, "v1") - faults.data_files(project, "v2") if path.suffix == ".blob"
     }
-    commit = database.commit
+    commit = Table.commit
 
-    def while_full(*arguments):
+    def while_full(*arguments, **options):
         if old.exists() or stays_full:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        commit(*arguments)
+        return commit(*arguments, **options)
 
-    monkeypatch.setattr(database, "commit", while_full)
+    monkeypatch.setattr(Table, "commit", while_full)
     stays_full = True
     with pytest.raises(rm.RobomindError, match="No space left"):
         faults.gc(project, "v1")

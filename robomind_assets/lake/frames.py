@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pypaimon.schema.data_types import PyarrowFieldParser
-from pypaimon.schema.schema_change import SchemaChange
 
 from robomind_assets import storage
 from robomind_assets.imports import require
@@ -67,7 +65,7 @@ class Frames:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.vectors = VECTOR_FORMAT in table.table_schema.options
+        self.vectors = VECTOR_FORMAT in table.options
         if self.vectors:
             require("vortex", "vortex")
 
@@ -96,9 +94,9 @@ class Frames:
                 "Remove the setting, or build into a new warehouse."
             )
 
-    @cached_property
+    @property
     def schema(self) -> pa.Schema:
-        return PyarrowFieldParser.from_paimon_schema(self.table.fields)
+        return self.table.schema
 
     @cached_property
     def names(self) -> columns.Names:
@@ -109,18 +107,14 @@ class Frames:
     def with_columns(self, database: Database, wanted: Iterable[Column]) -> "Frames":
         """A handle on a schema that has these columns, after adding those that are new."""
         names = Frames(self.table).names
-        changes = [
-            SchemaChange.add_column(
-                names.add(column),
-                PyarrowFieldParser.to_paimon_type(column.type, True),
-                f"__BLOB_DESCRIPTOR_FIELD;{column.comment}" if column.role == "link" else column.comment,
-            )
+        added = [
+            (names.add(column), column.type, paimon.DESCRIPTOR_COMMENT * (column.role == "link") + column.comment)
             for column in wanted
             if names.find(column) is None
         ]
-        if not changes:
+        if not added:
             return self
-        database.alter(TABLE, changes)
+        database.catalog.add_columns(TABLE, added)
         return Frames.open(database)
 
     def groups(self, episodes: Iterable[E], live_files: Iterable[DataFile] | None = None) -> list["Group[E]"]:
@@ -128,7 +122,8 @@ class Frames:
         wanted = sorted(episodes, key=lambda each: each.first_row_id)
         if not wanted:
             return []
-        snapshot: Any = paimon.snapshot_of(self.table)
+        if (snapshot := self.table.snapshot()) is None:
+            raise DamagedFile(f"{self.table.path} has no snapshot.")
         if live_files is None:
             live_files = paimon.live_files(self.table, snapshot, [each.first_row_id for each in wanted])
         files = defaultdict(list)
@@ -158,11 +153,11 @@ class Group(Generic[E]):
 
     @property
     def first_row_id(self) -> int:
-        return int(self.files[0].first_row_id)
+        return self.files[0].first_row_id
 
     @property
     def row_count(self) -> int:
-        return int(max(file.row_count for file in self.files))
+        return max(file.row_count for file in self.files)
 
     @property
     def file_names(self) -> frozenset[str]:

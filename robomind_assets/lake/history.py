@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from pyarrow.fs import FileSelector
 
@@ -13,12 +13,14 @@ from robomind_assets.lake.database import FORMAT_OPTION, Database
 from robomind_assets.lake.paimon import Snapshot
 from robomind_assets.model.records import RECORDS
 
+T = TypeVar("T")
+
 
 class History:
     """Files are named as Paimon names them: `snapshot-7`, `tag-v2`, `schema-0`. One that is torn reads as None."""
 
     def __init__(self, db: Database, table: str) -> None:
-        self.table, self.folder, self._file_io = table, f"{db.folder}/{table}", db.catalog.file_io
+        self.table, self.folder, self._catalog = table, f"{db.folder}/{table}", db.catalog
         self.record = next((each for each in RECORDS if each.table == table), None)
 
     def numbers(self, kind: str) -> list[int]:
@@ -51,19 +53,18 @@ class History:
         return options
 
     def hint(self, name: str) -> int | None:
-        number: int | None = _parsed(f"{self.folder}/snapshot/{name}", int)
-        return number
+        return _parsed(f"{self.folder}/snapshot/{name}", int)
 
     def set_hint(self, name: str, number: int) -> None:
         if self.hint(name) != number:
-            self._file_io.overwrite_file_utf8(f"{self.folder}/snapshot/{name}", str(number))
+            self._catalog.overwrite_file(f"{self.folder}/snapshot/{name}", str(number))
 
     def copy(self, source: str, target: str) -> None:
         """A tag is a copy of its snapshot, so either restores the other."""
-        self._file_io.overwrite_file_utf8(target, storage.read_bytes(source).decode())
+        self._catalog.overwrite_file(target, storage.read_bytes(source).decode())
 
     def delete(self, path: str) -> None:
-        self._file_io.delete(path)
+        self._catalog.delete_file(path)
 
     def _names(self, kind: str) -> list[str]:
         names = storage.children(f"{self.folder}/{kind}")
@@ -83,7 +84,7 @@ def _is_ours(history: History) -> bool:
     return history.table == "frames" or bool(history.record) if options is None else FORMAT_OPTION in options
 
 
-def _parsed(path: str, parse: Callable[[str], Any]) -> Any:
+def _parsed(path: str, parse: Callable[[str], T]) -> T | None:
     try:
         content = storage.read_bytes(path)
     except FileNotFoundError:

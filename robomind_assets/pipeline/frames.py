@@ -8,7 +8,7 @@ from functools import partial
 from robomind_assets import formats
 from robomind_assets.execution.context import BuildContext, is_current
 from robomind_assets.execution.engines import WorkerDied, per_episode
-from robomind_assets.lake import columns, database
+from robomind_assets.lake import columns
 from robomind_assets.lake.frames import Frames
 from robomind_assets.lake.paimon import CommitMessage
 from robomind_assets.lake.write import staging
@@ -172,7 +172,7 @@ def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bo
                 staged.without_new_frames.append(jobs[bad].rejected(error, link))
                 parts += jobs[:bad], jobs[bad + 1 :]
     except BaseException:
-        database.discard(frames.table, (message for message, _ in staged.groups))
+        frames.table.discard(message for message, _ in staged.groups)
         raise
     return staged
 

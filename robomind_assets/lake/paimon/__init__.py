@@ -1,4 +1,4 @@
-"""Every use of pypaimon below its documented surface, so that an upgrade has one folder to check."""
+"""Every use of pypaimon, behind types of ours, so that an upgrade has one folder to check."""
 
 import logging
 
@@ -10,31 +10,33 @@ from robomind_assets.lake.paimon.blobs import (
     parse_descriptors,
     parse_location,
 )
-from robomind_assets.lake.paimon.deletions import deleted_rows, deletion
-from robomind_assets.lake.paimon.groups import read_columns, row_id_updater
-from robomind_assets.lake.paimon.manifests import Manifests, live_files, merge_manifests_on, parse_snapshot, snapshot_of
-from robomind_assets.lake.paimon.types import CommitMessage, DataFile, Snapshot, Table
+from robomind_assets.lake.paimon.deletions import deleted_row_count, deletion
+from robomind_assets.lake.paimon.groups import ROW_ID, read_columns, update_group
+from robomind_assets.lake.paimon.manifests import Manifests, live_files, parse_snapshot
+from robomind_assets.lake.paimon.table import DESCRIPTOR_COMMENT, Catalog, Table
+from robomind_assets.lake.paimon.types import CommitMessage, DataFile, Snapshot
 
 __all__ = [
+    "DESCRIPTOR_COMMENT",
+    "ROW_ID",
     "BlobFile",
+    "Catalog",
     "CommitMessage",
     "DataFile",
     "Manifests",
     "Snapshot",
     "Table",
     "blob_spans",
-    "deleted_rows",
+    "deleted_row_count",
     "deletion",
     "descriptors",
     "is_blob",
     "live_files",
-    "merge_manifests_on",
     "parse_descriptors",
     "parse_location",
     "parse_snapshot",
     "read_columns",
-    "row_id_updater",
-    "snapshot_of",
+    "update_group",
 ]
 
 # pypaimon logs a traceback for a failed commit and then raises it too. With no handler, users would get both.

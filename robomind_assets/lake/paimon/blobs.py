@@ -8,7 +8,8 @@ from pypaimon.read.reader.format_blob_reader import FormatBlobReader
 from pypaimon.table.row.blob import BlobData, BlobDescriptor, BlobDescriptorSerde
 from pypaimon.write.writer.blob_writer import BlobWriter
 
-from robomind_assets.lake.paimon.types import DataFile, Table
+from robomind_assets.lake.paimon.table import Table
+from robomind_assets.lake.paimon.types import DataFile
 from robomind_assets.media.payloads import Bytes
 from robomind_assets.model.layout import Array
 
@@ -28,7 +29,7 @@ class BlobFile:
 
     def __init__(self, table: Table, column: str) -> None:
         self._column = column
-        self._writer = BlobWriter(table, (), 0, 0, column, table.options)
+        self._writer = BlobWriter(table.handle, (), 0, 0, column, table.handle.options)
         self._writer.open_current_writer()
         self._format = self._writer.current_writer.writer
 
@@ -41,6 +42,7 @@ class BlobFile:
     def finish(self) -> DataFile:
         self._writer.current_writer.row_count = len(self._format.lengths)
         self._writer.sequence_generator.current += len(self._format.lengths)
+        file: DataFile
         (file,) = self._writer.prepare_commit()
         return file
 
@@ -51,7 +53,7 @@ class BlobFile:
 def blob_spans(table: Table, file: DataFile) -> Array:
     """The offset and length of each payload in a blob file, from its footer. A null has a length of -1."""
     reader = FormatBlobReader(
-        table.file_io, file.file_path, file.write_cols, table.fields, None, True, file_size=file.file_size
+        table.handle.file_io, file.file_path, file.write_cols, table.handle.fields, None, True, file_size=file.file_size
     )
     reader.close()
     offsets, lengths = np.array(reader.blob_offsets, np.int64), np.array(reader.blob_lengths, np.int64)
@@ -76,7 +78,7 @@ def parse_descriptors(column: pa.ChunkedArray) -> tuple[str, Array]:
 
 
 def is_blob(file: DataFile) -> bool:
-    return bool(file.is_blob_file(file.file_name))
+    return file.file_name.endswith(".blob")
 
 
 class BlobLocation(NamedTuple):

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from pypaimon.deletionvectors.bitmap_deletion_vector import BitmapDeletionVector
 from pypaimon.deletionvectors.deletion_vector import DeletionVector
@@ -15,16 +15,23 @@ from pypaimon.write.commit_message import CommitMessage as Message
 from pypaimon.write.table_delete import TableDeleteByRowId
 
 from robomind_assets.lake.paimon.manifests import indexes, live_files
-from robomind_assets.lake.paimon.types import CommitMessage, Snapshot, Table
+from robomind_assets.lake.paimon.table import Table
+from robomind_assets.lake.paimon.types import CommitMessage, Snapshot
 
 
-def deleted_rows(table: Table, snapshot: Snapshot) -> dict[str, Any]:
+def deleted_row_count(table: Table, snapshot: Snapshot) -> int:
+    return sum(vector.get_cardinality() for vector in _deleted_rows(table, snapshot).values())
+
+
+def _deleted_rows(table: Table, snapshot: Snapshot) -> dict[str, Any]:
     """A bitmap of deleted positions for each group that has any, by the name of the group's first file."""
     vectors = {}
     for index in indexes(table, snapshot):
-        path = f"{table.table_path}/index/{index.index_file.file_name}"
+        path = f"{table.path}/index/{index.index_file.file_name}"
         for name, at in (index.index_file.dv_ranges or {}).items():
-            vectors[name] = DeletionVector.read(table.file_io, DeletionFile(path, at.offset, at.length, at.cardinality))
+            vectors[name] = DeletionVector.read(
+                table.handle.file_io, DeletionFile(path, at.offset, at.length, at.cardinality)
+            )
     return vectors
 
 
@@ -36,7 +43,7 @@ def deletion(table: Table, snapshot: Snapshot, ranges: Sequence[range]) -> Commi
     groups = defaultdict(list)
     for file in live_files(table, snapshot, sorted(rows.start for rows in ranges)):
         groups[file.first_row_id].append(file)
-    starts, vectors = sorted(groups), deleted_rows(table, snapshot)
+    starts, vectors = sorted(groups), _deleted_rows(table, snapshot)
     message = Message(
         (), 0, [], snapshot.id, index_deletes=[replace(each, kind=1) for each in indexes(table, snapshot)]
     )
@@ -51,6 +58,6 @@ def deletion(table: Table, snapshot: Snapshot, ranges: Sequence[range]) -> Commi
             message.deleted_files += groups[start]
     if vectors:
         message.index_adds.append(
-            TableDeleteByRowId(table)._write_deletion_vector_index(GenericRow([], []), 0, vectors)
+            TableDeleteByRowId(table.handle)._write_deletion_vector_index(GenericRow([], []), 0, vectors)
         )
-    return message
+    return cast(CommitMessage, message)

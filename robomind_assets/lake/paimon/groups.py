@@ -1,7 +1,6 @@
 """Reading and updating one file group, with no plan of the whole table."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 from pypaimon.read.split import DataSplit
@@ -9,7 +8,10 @@ from pypaimon.table.row.generic_row import GenericRow
 from pypaimon.utils.range import Range
 from pypaimon.write.row_id_file_index import RowIdFileIndex
 
-from robomind_assets.lake.paimon.types import DataFile, Table
+from robomind_assets.lake.paimon.table import Table
+from robomind_assets.lake.paimon.types import CommitMessage, DataFile
+
+ROW_ID = "_ROW_ID"
 
 
 def split_of(files: Sequence[DataFile]) -> DataSplit:
@@ -20,12 +22,27 @@ def split_of(files: Sequence[DataFile]) -> DataSplit:
 def read_columns(table: Table, files: Sequence[DataFile], names: list[str]) -> pa.Table:
     """Columns of one file group, in any file format."""
     wanted = {"frame_index", *names}  # pypaimon needs the data file that vector files follow.
-    read = table.new_read_builder().with_projection([name for name in table.field_names if name in wanted])
+    read = table.handle.new_read_builder().with_projection(
+        [name for name in table.handle.field_names if name in wanted]
+    )
     return read.new_read().to_arrow([split_of([file for file in files if wanted & set(file.write_cols)])])
 
 
-def row_id_updater(table: Table, snapshot_id: int, first_row_id: int, row_count: int, files: list[DataFile]) -> Any:
-    """pypaimon's updater for one file group. Left to itself it would plan the whole table again for each."""
-    rows = Range(first_row_id, first_row_id + row_count - 1)
-    index = RowIdFileIndex(snapshot_id, [first_row_id], {first_row_id: (split_of(files), files)}, [rows])
-    return table.new_batch_write_builder().new_update().new_update_by_row_id(index)
+def update_group(
+    table: Table, snapshot_id: int, rows: range, files: list[DataFile], updates: Iterable[pa.Table]
+) -> list[CommitMessage]:
+    """Write columns of one file group anew, a file for each table of values by `ROW_ID`, or leave no file behind.
+
+    Left to itself, pypaimon would plan the whole table again for each group.
+    """
+    index = RowIdFileIndex(
+        snapshot_id, [rows.start], {rows.start: (split_of(files), files)}, [Range(rows.start, rows.stop - 1)]
+    )
+    updater = table.handle.new_batch_write_builder().new_update().new_update_by_row_id(index)
+    try:
+        for values in updates:
+            updater.update_columns(values, [name for name in values.column_names if name != ROW_ID])
+    except BaseException:
+        table.discard(updater.commit_messages)
+        raise
+    return list(updater.commit_messages)

@@ -1,6 +1,5 @@
-"""Snapshots and their manifests: which files they hold, and keeping them few."""
+"""Snapshots and their manifests: which files they hold."""
 
-import uuid
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,20 +12,15 @@ from pypaimon.manifest.manifest_list_manager import ManifestListManager
 from pypaimon.snapshot.snapshot import Snapshot as PaimonSnapshot
 from pypaimon.utils.file_store_path_factory import canonical_data_file_path
 
-from robomind_assets.lake.paimon.types import DataFile, Snapshot, Table
-
-MOST_MANIFESTS = 16
+from robomind_assets.lake.paimon.commits import MOST_MANIFESTS
+from robomind_assets.lake.paimon.table import Table
+from robomind_assets.lake.paimon.types import DataFile, Snapshot
 
 
 def parse_snapshot(text: str) -> Snapshot:
     """The content of a snapshot file or of a tag."""
-    return JSON.from_json(text, PaimonSnapshot)
-
-
-def snapshot_of(table: Table) -> Snapshot | None:
-    """The snapshot that a handle reads: that of its tag, or else the latest."""
-    tag = table.options.scan_tag_name()
-    return table.tag_manager().get_or_throw(tag) if tag else table.snapshot_manager().get_latest_snapshot()
+    snapshot: Snapshot = JSON.from_json(text, PaimonSnapshot)
+    return snapshot
 
 
 def live_files(table: Table, snapshot: Snapshot | None, row_ids: Sequence[int] | None = None) -> list[DataFile]:
@@ -41,13 +35,17 @@ def live_files(table: Table, snapshot: Snapshot | None, row_ids: Sequence[int] |
         first = entry["_FILE"]["_FIRST_ROW_ID"]
         return wanted(first, (first or 0) + entry["_FILE"]["_ROW_COUNT"] - 1)
 
-    names = [each for each in ManifestListManager(table).read_all(snapshot) if wanted(each.min_row_id, each.max_row_id)]
-    entries = ManifestFileManager(table).read_entries_parallel(names, early_record_filter=is_wanted)
+    names = [
+        each
+        for each in ManifestListManager(table.handle).read_all(snapshot)
+        if wanted(each.min_row_id, each.max_row_id)
+    ]
+    entries = ManifestFileManager(table.handle).read_entries_parallel(names, early_record_filter=is_wanted)
     return [each.file for each in _with_paths(table, entries)]
 
 
 def _with_paths(table: Table, entries: list[Any]) -> list[Any]:
-    folder = canonical_data_file_path(table, (), 0, "")
+    folder = canonical_data_file_path(table.handle, (), 0, "")
     for each in entries:
         each.file.file_path = folder + each.file.file_name
     return entries
@@ -57,16 +55,20 @@ def indexes(table: Table, snapshot: Snapshot) -> list[Any]:
     if not snapshot.index_manifest:
         return []
     # pypaimon takes a missing index manifest for an empty one, which would bring deleted rows back.
-    if not table.file_io.exists(path := f"{table.table_path}/manifest/{snapshot.index_manifest}"):
+    if not table.handle.file_io.exists(path := f"{table.path}/manifest/{snapshot.index_manifest}"):
         raise FileNotFoundError(path)
-    return list(IndexManifestFile(table).read(snapshot.index_manifest))
+    return list(IndexManifestFile(table.handle).read(snapshot.index_manifest))
 
 
 class Manifests:
     """What the snapshots of one table hold and need. Snapshots taken in order, either way, read each manifest once."""
 
     def __init__(self, table: Table) -> None:
-        self._table, self._lists, self._files = table, ManifestListManager(table), ManifestFileManager(table)
+        self._table, self._lists, self._files = (
+            table,
+            ManifestListManager(table.handle),
+            ManifestFileManager(table.handle),
+        )
         self._changes = lru_cache(16 * MOST_MANIFESTS)(self._read_changes)
         self._entries: dict[str, list[Any]] = {}
 
@@ -100,36 +102,3 @@ class Manifests:
         # A filter that passes nothing sees the bare records, and spares building an object for each.
         self._files.read(manifest, early_record_filter=note)
         return by_kind
-
-
-class _MergingManifests(ManifestListManager):  # type: ignore[misc]
-    def read_all(self, snapshot: Snapshot) -> list[Any]:
-        manifests = super().read_all(snapshot)
-        if len(manifests) < MOST_MANIFESTS:
-            return list(manifests)
-        # A manifest that outweighs all later ones stays, so an entry is rewritten a logarithmic number of times.
-        kept, sizes = 0, [each.num_added_files for each in manifests]
-        if not any(each.num_deleted_files for each in manifests):
-            while kept < MOST_MANIFESTS // 2 and sizes[kept] > sum(sizes[kept + 1 :]):
-                kept += 1
-        files = ManifestFileManager(self.table)
-        live = files.read_entries_parallel(manifests[kept:], drop_stats=False)
-        merged = files.rolling_write(live, self.table.options.manifest_target_size(), f"manifest-{uuid.uuid4()}")
-        return [*manifests[:kept], *merged]
-
-
-def merge_manifests_on(commit: Any) -> None:
-    """Make a commit merge its base manifests, as Java's does. Otherwise planning slows with every commit ever made."""
-    commit.file_store_commit.manifest_list_manager = _MergingManifests(commit.table)
-    _check_blob_ranges_by_lookup(commit.file_store_commit.conflict_detection)
-
-
-def _check_blob_ranges_by_lookup(detection: Any) -> None:
-    """pypaimon searches all groups for each blob file's, which takes minutes a commit at 10,000 groups."""
-    search = detection._check_dedicated_file_row_id_range_conflicts
-
-    def check(data: list[Any], blobs: list[Any]) -> Any:
-        groups = {(each.file.first_row_id, each.file.row_count) for each in data}
-        return search(data, [each for each in blobs if (each.file.first_row_id, each.file.row_count) not in groups])
-
-    detection._check_dedicated_file_row_id_range_conflicts = check

@@ -10,11 +10,11 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
-from robomind_assets.lake import database, frames, paimon
+from robomind_assets.lake import frames, paimon
 from robomind_assets.lake.database import Database
-from robomind_assets.lake.paimon import CommitMessage, Snapshot
+from robomind_assets.lake.paimon import CommitMessage, Snapshot, Table
 from robomind_assets.lake.write import updates
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import LedgerRow
@@ -31,7 +31,7 @@ def snapshot_in_force(db: Database) -> Snapshot | None:
     token, table = token_of(db.snapshot(frames.TABLE)), db.table(LedgerRow.table)
     snapshot = db.snapshot(LedgerRow.table)
     while table is not None and snapshot is not None and token_of(snapshot) != token:
-        snapshot = table.snapshot_manager().get_snapshot_by_id(snapshot.id - 1)
+        snapshot = table.snapshot(snapshot.id - 1)
     if snapshot is None and token != NO_FRAMES:
         raise RobomindError(
             f"{db.folder}/{frames.TABLE} was last written by another program. Its releases still open. "
@@ -81,7 +81,8 @@ class Committer:
             if kind is None:
                 self.commit()
         finally:
-            database.discard(self._db.table(frames.TABLE), [*self._messages, *(each for each, _ in self._appends)])
+            if staged := [*self._messages, *(message for message, _ in self._appends)]:
+                self._db.existing_table(frames.TABLE).discard(staged)
 
     def append(self, message: CommitMessage, episodes: Sequence[LedgerRow]) -> None:
         """A staged group, with its episodes in the order of their rows."""
@@ -100,9 +101,9 @@ class Committer:
 
     def commit(self) -> None:
         updates.refuse_overlap(self._messages)
-        table: Any = self._db.table(frames.TABLE)
-        latest = self._db.snapshot(frames.TABLE)
-        next_row_id = (latest and latest.next_row_id) or 0
+        table = self._db.existing_table(frames.TABLE)
+        latest = table.snapshot()
+        next_row_id = (latest.next_row_id or 0) if latest else 0
         for _, episodes in self._appends:
             for row in episodes:
                 self.rows[row.episode_key] = replace(row, first_row_id=next_row_id)
@@ -113,14 +114,12 @@ class Committer:
         token = {TOKEN: uuid.uuid4().hex if messages else str(token_of(latest))}
         self._db.replace(LedgerRow, sorted(self.rows.values(), key=lambda row: row.episode_key), token)
         self._appends, self._messages = [], []
-        if messages:
-            database.commit(table.new_batch_write_builder(), messages, token)
-            if table.snapshot_manager().get_latest_snapshot().next_row_id != next_row_id:
-                raise RuntimeError("pypaimon assigned other row ids than the ledger records")
+        if messages and table.commit(messages, token).next_row_id != next_row_id:
+            raise RuntimeError("pypaimon assigned other row ids than the ledger records")
         self._committed = dict(self.rows)
 
-    def _deletions(self, table: Any, latest: Snapshot) -> list[CommitMessage]:
+    def _deletions(self, table: Table, latest: Snapshot | None) -> list[CommitMessage]:
         kept = {row.first_row_id for row in self.rows.values() if row.stored}
         gone = [row for row in self._committed.values() if row.stored and row.first_row_id not in kept]
         ranges = [range(row.first_row_id, row.first_row_id + row.frame_count) for row in gone]
-        return [paimon.deletion(table, latest, ranges)] if ranges else []
+        return [paimon.deletion(table, latest, ranges)] if ranges and latest else []

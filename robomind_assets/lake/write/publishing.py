@@ -53,7 +53,7 @@ def publish(
     if releases and not releases[-1].dropped and _has_its_tags(db, releases[-1]):
         unfinished = releases[-1].name not in paths.release_names(db.warehouse, db.dataset)
         if unfinished:
-            _tag(db, ReleaseRow.table, releases[-1].name, db.snapshot(ReleaseRow.table))
+            _tag(db, ReleaseRow.table, releases[-1].name)
         if releases[-1].digest == content and not _remade_since(db, releases[-1]):
             return releases[-1], unfinished
 
@@ -95,7 +95,7 @@ def next_name(releases: Sequence[ReleaseRow]) -> str:
 def write_record(db: Database, releases: Sequence[ReleaseRow], name: str) -> None:
     """Make a release visible. Its tag gets a snapshot of its own, since readers key their caches by it."""
     db.replace(ReleaseRow, releases, {"robomind.release": name})
-    _tag(db, ReleaseRow.table, name, db.snapshot(ReleaseRow.table))
+    _tag(db, ReleaseRow.table, name)
 
 
 def _stated(record: type[Record], rows: Sequence[Record]) -> list[dict[str, Any]]:
@@ -113,9 +113,8 @@ def _remade_since(db: Database, release: ReleaseRow) -> bool:
     return any((now := db.snapshot(each.table)) and now.id != then.get(each.table) for each in REMADE)
 
 
-def _tag(db: Database, name: str, tag: str, snapshot: Snapshot) -> None:
-    table: Any = db.table(name)
-    if table.tag_manager().tag_exists(tag):
-        # Left by a run that died before its record, so no reader has seen it.
-        table.file_io.delete(table.tag_manager().tag_path(tag))
-    table.tag_manager().create_tag(snapshot, tag)
+def _tag(db: Database, name: str, tag: str, snapshot: Snapshot | None = None) -> None:
+    """A tag that is there already was left by a build that died before its record, so no reader has seen it."""
+    table = db.existing_table(name)
+    if snapshot := snapshot or table.snapshot():
+        table.set_tag(tag, snapshot)

@@ -45,18 +45,11 @@ class GroupWriter:
         table = self._frames.table
         schema = pa.schema(field for field in self._frames.schema if field.name in self._values)
         rows = pa.table([pa.chunked_array(self._values[field.name], field.type) for field in schema], schema=schema)
-        writer = table.new_batch_write_builder().new_write().with_write_type(schema.names)
-        try:
-            blobs = [blob.finish() for blob in self._blobs.values()]
-            writer.write_arrow(rows.combine_chunks())
-            (message,) = writer.prepare_commit()
-        except BaseException:
-            writer.abort()
-            raise
-        writer.close()
+        blobs = [blob.finish() for blob in self._blobs.values()]
+        (message,) = table.stage(rows.combine_chunks())
         # Blob files take their row ids from the data file that comes before them.
         message.new_files += blobs
-        if not storage.is_remote(table.table_path):
+        if not storage.is_remote(table.path):
             for file in message.new_files:
                 start_writeback(file.file_path)
         return message

@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets.lake import database, paimon
+from robomind_assets.lake import paimon
 from robomind_assets.lake.frames import Group, Stored
-from robomind_assets.lake.paimon import CommitMessage
+from robomind_assets.lake.paimon import ROW_ID, CommitMessage
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.layout import Array
-
-ROW_ID = "_ROW_ID"
 
 
 class ConflictingUpdate(RobomindError):
@@ -56,16 +54,8 @@ class Updater:
             files[row_ids.tobytes()] |= {ROW_ID: pa.array(row_ids), name: values}
         # Without the old blob files in sight, pypaimon writes a BLOB column whole, and reads no old picture to do it.
         others = [file for file in group.files if not paimon.is_blob(file)]
-        updater = paimon.row_id_updater(
-            group.frames.table, group.snapshot_id, group.first_row_id, group.row_count, others
-        )
-        try:
-            for values in files.values():
-                updater.update_columns(pa.table(values), [name for name in values if name != ROW_ID])
-        except BaseException:
-            database.discard(group.frames.table, updater.commit_messages)
-            raise
-        return list(updater.commit_messages)
+        rows = range(group.first_row_id, group.first_row_id + group.row_count)
+        return paimon.update_group(group.frames.table, group.snapshot_id, rows, others, map(pa.table, files.values()))
 
     def _coalesce(self, name: str, batches: list[tuple[Array, pa.Array]]) -> tuple[Array, pa.Array]:
         row_ids = np.concatenate([ids for ids, _ in batches]).astype(np.int64)

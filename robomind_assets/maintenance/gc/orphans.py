@@ -103,7 +103,7 @@ def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> 
 
 
 def _survey(db: Database, history: History, unwanted: set[str]) -> tuple[list[OrphanFile], int]:
-    """A table's litter, oldest snapshots first, and the size of the rest."""
+    """A table's orphans, oldest snapshots first, and the size of the rest."""
     filesystem, root = storage.filesystem(history.folder)
     listed = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
     sizes = {each.path[len(root) + 1 :]: each.size for each in listed if each.is_file}
@@ -128,14 +128,14 @@ def _needed(db: Database, history: History, unwanted: set[str], data_files: set[
     # The ledger in force is found by walking back from the newest, so those in between stay too.
     in_force = ledger.snapshot_in_force(db) if history.table == LedgerRow.table else None
     numbers = [number for number in numbers if number >= (in_force.id if in_force else numbers[-1])]
-    roots: dict[str, Snapshot] = {f"snapshot-{number}": history.snapshot(number) for number in numbers}
-    roots |= {f"tag-{name}": history.tag(name) for name in history.tag_names() if name not in unwanted}
+    found = {f"snapshot-{number}": history.snapshot(number) for number in numbers}
+    found |= {f"tag-{name}": history.tag(name) for name in history.tag_names() if name not in unwanted}
+    roots = {name: snapshot for name, snapshot in found.items() if snapshot}
+    for name in found.keys() - roots:
+        raise _unreadable(history, name, "it is torn")
     if not roots:
         return set()
-    for name, snapshot in roots.items():
-        if snapshot is None:
-            raise _unreadable(history, name, "it is torn")
-    needed, manifests = set(roots), paimon.Manifests(db.table(history.table))
+    needed, manifests = set(roots), paimon.Manifests(db.existing_table(history.table))
     distinct: dict[str, tuple[str, Snapshot]] = {each.delta_manifest_list: (name, each) for name, each in roots.items()}
     for name, snapshot in sorted(distinct.values(), key=lambda each: -each[1].id):
         try:

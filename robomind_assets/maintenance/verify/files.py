@@ -36,8 +36,7 @@ def file_fault(file: DataFile) -> str | None:
 def live_row_count(frames: Frames, snapshot: Snapshot, live_files: Iterable[DataFile]) -> int:
     """The rows that any Paimon engine would read."""
     groups = {file.first_row_id: file.row_count for file in live_files}
-    deleted = paimon.deleted_rows(frames.table, snapshot).values()
-    return int(sum(groups.values()) - sum(vector.get_cardinality() for vector in deleted))
+    return sum(groups.values()) - paimon.deleted_row_count(frames.table, snapshot)
 
 
 class EpisodeChecker:

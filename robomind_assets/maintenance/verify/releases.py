@@ -15,7 +15,7 @@ from robomind_assets.lake.database import Database
 from robomind_assets.lake.frames import TABLE as FRAMES
 from robomind_assets.lake.frames import Frames, Group
 from robomind_assets.lake.history import History
-from robomind_assets.maintenance.verify import files as integrity
+from robomind_assets.maintenance.verify import files as stored_files
 from robomind_assets.maintenance.verify.statistics import StatisticsChecker
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import (
@@ -86,9 +86,9 @@ class ReleaseChecker:
         tag = history.tag(name)
         if tag is None or snapshot_id not in (None, tag.id):
             raise RobomindError(f"{history.path('tag', name)} {BAD_TAG}")
-        for file in paimon.live_files(self.db.table(table), tag) if table != FRAMES else ():
+        for file in paimon.live_files(self.db.existing_table(table), tag) if table != FRAMES else ():
             if file.file_path not in self._known:
-                self._known[file.file_path] = integrity.file_fault(file)
+                self._known[file.file_path] = stored_files.file_fault(file)
             if fault := self._known[file.file_path]:
                 raise RobomindError(fault)
 
@@ -98,7 +98,8 @@ class ReleaseChecker:
     def _check_content(self, release: ReleaseRow) -> None:
         name, frames = release.name, Frames.open(self.db, release.name)
         episodes = self._rows(ReleasedEpisode, name)
-        snapshot = History(self.db, FRAMES).tag(name)
+        if (snapshot := frames.table.snapshot()) is None:
+            raise RobomindError(f"{frames.table.path} {BAD_TAG}")
         self._manifests = self._manifests or paimon.Manifests(frames.table)
         files = self._manifests.live_files(snapshot)
         groups = frames.groups(episodes, files)
@@ -112,7 +113,7 @@ class ReleaseChecker:
             (ReleasedEpisode.table, "episodes", len(episodes), release.episode_count),
             (ReleasedEpisode.table, "frames", sum(each.frame_count for each in episodes), release.frame_count),
             (RejectedEpisode.table, "episodes", len(self.db.tagged(RejectedEpisode, name)), release.rejected_count),
-            (FRAMES, "rows", integrity.live_row_count(frames, snapshot, files), stored),
+            (FRAMES, "rows", stored_files.live_row_count(frames, snapshot, files), stored),
         )
         for table, noun, found, recorded in counts:
             if found != recorded:
@@ -166,7 +167,7 @@ def _inspect(
     options: storage.Options, task: tuple[list[Group[ReleasedEpisode]], dict[str, str]]
 ) -> tuple[list[str | None], int, int]:
     groups, sources = task
-    checker = integrity.EpisodeChecker(options, sources)
+    checker = stored_files.EpisodeChecker(options, sources)
     faults = [checker.fault(group, episode) for group in groups for episode in group.episodes]
     return faults, checker.pictures, checker.picture_bytes
 
