@@ -53,11 +53,6 @@ class StoredEpisode:
     def frame_count(self) -> int:
         return self.ledger.frame_count
 
-    @property
-    def has_canonical(self) -> bool:
-        """Whether its state and action are there, from the recipe now in force."""
-        return self.ledger.recipe_version == self.streams.recipe.version and self.ledger.recipe_rejection is None
-
 
 @dataclass(frozen=True)
 class BuildContext:

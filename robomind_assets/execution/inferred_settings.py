@@ -100,7 +100,7 @@ def _validation_fraction(rows: list[EpisodeRow], files: dict[str, RawFile]) -> d
 def _renditions(db: Database, row: EpisodeRow) -> dict[str, Any]:
     """A rendition's version holds its size, and a digest of its quality and colour order."""
     entry = ledger.read(db).get(row.episode_key)
-    made = [version.partition(" ") for version in (entry.renditions if entry else [])]
+    made = [version.partition(" ") for version in (entry.rendition_versions if entry else [])]
     for quality in range(100, 0, -1):
         method = digest("jpeg@1", quality, [camera.colour_order for camera in row.streams.cameras])
         if sizes := [size for size, _, made_by in made if made_by == method]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from robomind_assets.model.layout import ACTION, STATE, Array, Camera, Layout, Signal
 
-Role: TypeAlias = Literal["signal", "episode array", "picture", "link", "crc32", "track"]
+Role: TypeAlias = Literal["canonical", "signal", "episode array", "picture", "link", "crc32", "track"]
 Size: TypeAlias = tuple[int, int]
 
 CANONICAL = {STATE: "observation_state", ACTION: "action"}
@@ -52,6 +52,10 @@ class Column(NamedTuple):
 
 def size_name(size: Size) -> str:
     return f"{size[0]}x{size[1]}"
+
+
+def canonical(key: str) -> Column:
+    return Column("canonical", key, BASE_SCHEMA.field(CANONICAL[key]).type)
 
 
 def signal(each: Signal, vectors: bool) -> Column:

@@ -3,7 +3,7 @@
 A record can gain a field: add it last, with the default that rows written before it should have.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, ClassVar, TypedDict
 
 from robomind_assets.model.layout import Layout
@@ -28,6 +28,9 @@ FINDING_KINDS = (
     "missing_instruction",
 )
 
+# Names of derivations in the ledger. A rendition's goes on with its size.
+CANONICAL_ACTIONS, RENDITION = "canonical_actions", "rendition "
+
 
 class Step(TypedDict):
     """An annotated part of an episode, as published: both ends included, possibly overlapping or reversed."""
@@ -47,6 +50,16 @@ class Finding(TypedDict):
     value: float
     severity: float
     message: str
+
+
+class DerivedState(TypedDict):
+    """What came of one version of one derivation for one episode. With `retry`, the failure may pass."""
+
+    name: str
+    version: str
+    result: str
+    failure: str | None
+    retry: bool
 
 
 class Record:
@@ -141,15 +154,34 @@ class LedgerRow(Record):
     link: Annotated[bool, "Whether it was stored in link mode"] = False
     linked_path: Annotated[str | None, "The source that its pictures point into"] = None
     rejection: Annotated[str | None, "Why no frames are stored"] = None
-    recipe_version: Annotated[str | None, "Of the canonical state and action"] = None
-    recipe_rejection: Annotated[str | None, "Why that recipe cannot be applied"] = None
-    renditions: Annotated[list[str], "The version of each rendition made"] = field(default_factory=list)
+    recipe_version: Annotated[str | None, "Written by version 0.1 only; see `derived`"] = None
+    recipe_rejection: Annotated[str | None, "Written by version 0.1 only"] = None
+    renditions: Annotated[list[str], "Written by version 0.1 only"] = field(default_factory=list)
     damaged: Annotated[bool, "`robomind verify` asks for the episode to be stored again"] = False
     refusal: Annotated[str | None, "Why a changed source could not replace these frames"] = None
     refused: Annotated[str, "Of that source and its settings; empty if it is to be tried again"] = ""
-    unrendered: Annotated[list[str], "Renditions for which its pictures could not be read"] = field(
-        default_factory=list
-    )
+    unrendered: Annotated[list[str], "Written by version 0.1 only"] = field(default_factory=list)
+    derived: Annotated[list[DerivedState], "The version of each derived column"] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        """Version 0.1 had fields of their own for actions and renditions. What they say moves to `derived`."""
+        if self.recipe_version or self.renditions:
+            old = [(CANONICAL_ACTIONS, self.recipe_version or "", self.recipe_rejection)]
+            old += [(RENDITION + version.split()[0], version, None) for version in self.renditions]
+            derived = [DerivedState(name=n, version=v, result="", failure=f, retry=False) for n, v, f in old]
+            vars(self).update(derived=derived, recipe_version=None, recipe_rejection=None, renditions=[], unrendered=[])
+
+    def state_of(self, name: str) -> DerivedState | None:
+        return next((state for state in self.derived if state["name"] == name), None)
+
+    def with_state(self, new: DerivedState) -> "LedgerRow":
+        states = {state["name"]: state for state in (*self.derived, new)}
+        return replace(self, derived=[states[name] for name in sorted(states)])
+
+    @property
+    def rendition_versions(self) -> list[str]:
+        made = (state for state in self.derived if state["failure"] is None)
+        return sorted(state["version"] for state in made if state["name"].startswith(RENDITION))
 
     @property
     def stored(self) -> bool:

@@ -6,8 +6,9 @@ from robomind_assets.execution import stored_settings
 from robomind_assets.execution.context import BuildContext, behind
 from robomind_assets.lake.write import publishing
 from robomind_assets.model.records import EpisodeRow, ReleaseRow, StatisticsRow
-from robomind_assets.pipeline import episode_quality, episodes, renditions
+from robomind_assets.pipeline import episode_quality, episodes
 from robomind_assets.pipeline.curation.selection import Selection, select
+from robomind_assets.pipeline.renditions import renditions_of
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,9 @@ def publish_release(build: BuildContext) -> Published:
     selection = select(build)
     if not episode_quality.is_up_to_date(build):
         raise behind("episode_quality")
-    if not renditions.is_up_to_date(build):
-        raise behind("renditions")
+    for rendition in renditions_of(build.dataset_settings):
+        if not all(map(rendition.state, build.stored_episodes())):
+            raise behind("renditions")
     version = selection.statistics_version
     if {row.version for row in build.db.rows(StatisticsRow)} != (
         {version} if any(each.streams.recipe.features for each in selection.train[:1]) else set()

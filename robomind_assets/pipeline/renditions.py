@@ -1,8 +1,6 @@
-"""Backfilling resized copies of the colour pictures, as columns beside the originals."""
+"""Resized copies of the colour pictures, derived as columns beside the originals."""
 
-import tempfile
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -10,13 +8,13 @@ import pyarrow as pa
 
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.lake import columns, paimon
-from robomind_assets.lake.columns import Size, size_name
-from robomind_assets.lake.frames import Frames, Group
-from robomind_assets.lake.write.updates import Updater
+from robomind_assets.lake.columns import Column, Size, size_name
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture, UndecodablePicture
 from robomind_assets.model.layout import Array, Layout, digest
-from robomind_assets.pipeline.derived.backfill import Backfilled, backfill
+from robomind_assets.model.records import RENDITION
+from robomind_assets.pipeline.derived.derivation import Derivation, Output, Postponed, Workspace
+from robomind_assets.pipeline.derived.stage import Derived, derive
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.storage import disk
 
@@ -25,97 +23,47 @@ CHUNK = 32
 
 
 @dataclass(frozen=True)
-class Rendered:
+class Rendition(Derivation):
+    size: Size
+    quality: int
+
+    def version(self, episode: StoredEpisode) -> str:
+        orders = [camera.colour_order for camera in episode.streams.cameras]
+        return f"{size_name(self.size)} {digest('jpeg@1', self.quality, orders)}"
+
+    def outputs(self, layout: Layout, vectors: bool) -> dict[Column, list[Column]]:
+        return {
+            column(camera, self.size): [columns.picture(camera), columns.link(camera)]
+            for camera in sorted(layout.colour_cameras, key=lambda camera: camera.key)
+            for column in (columns.picture, columns.checksum)
+        }
+
+    def compute(self, episode: StoredEpisode, workspace: Workspace) -> Output:
+        made = {}
+        for camera in episode.streams.colour_cameras:
+            try:
+                clip = workspace.group.clip(episode, camera)
+                spans = _render(workspace.pictures, clip, self.size, self.quality, workspace.spool)
+            except DamagedPicture as error:
+                # A linked source that is away. The episode is read from its originals until a later build gets to it.
+                raise Postponed("Its pictures could not be read.") from error
+            made[columns.picture(camera, self.size)] = paimon.descriptors(workspace.spool.name, spans)
+            made[columns.checksum(camera, self.size)] = pa.array(spans[:, 2], mask=spans[:, 1] == NO_PICTURE)
+        return Output(made)
+
+
+def renditions_of(settings: DatasetSettings) -> list[Rendition]:
+    return [Rendition(RENDITION + size_name(size), size, settings.rendition_quality) for size in settings.renditions]
+
+
+@dataclass(frozen=True)
+class Rendered(Derived):
     sizes: list[str]
-    updated: int
-    frames: int
-    version: str
-    failed: list[str]
-
-
-def version(layout: Layout, size: Size, settings: DatasetSettings) -> str:
-    orders = [camera.colour_order for camera in layout.cameras]
-    return f"{size_name(size)} {digest('jpeg@1', settings.rendition_quality, orders)}"
-
-
-def sizes_made(episode: StoredEpisode, settings: DatasetSettings) -> list[str]:
-    """The configured sizes that this episode has, made from its present colour order."""
-    made = (
-        size for size in settings.renditions if version(episode.streams, size, settings) in episode.ledger.renditions
-    )
-    return [size_name(size) for size in made]
-
-
-def is_up_to_date(build: BuildContext) -> bool:
-    """Whether every episode has every size, or was tried and could not be read."""
-    sizes = build.dataset_settings.renditions
-    return all(
-        {*each.ledger.renditions, *each.ledger.unrendered}
-        >= {version(each.streams, size, build.dataset_settings) for size in sizes}
-        for each in (build.stored_episodes() if sizes else ())
-    )
 
 
 def make_renditions(build: BuildContext) -> Rendered:
-    settings, updated = build.dataset_settings, set()
-    for size in settings.renditions:
-        episodes = build.stored_episodes()
-        stale = {each.episode_key for each in episodes if size_name(size) not in sizes_made(each, settings)}
-        if not stale:
-            continue
-        cameras = {camera for each in episodes for camera in each.streams.colour_cameras}
-        wanted = (
-            column(camera, size)
-            for camera in sorted(cameras, key=lambda each: each.key)
-            for column in (columns.picture, columns.checksum)
-        )
-        groups = Frames.open(build.db).with_columns(build.db, wanted).groups(episodes)
-        # A blob file covers its whole group, so one stale episode has its neighbours made again too.
-        groups = [group for group in groups if any(each.episode_key in stale for each in group.episodes)]
-        backfill(build, f"Resizing to {size_name(size)}", partial(_render_group, size, settings), groups)
-        updated |= stale
-    episodes = build.stored_episodes()
-    made = {each.episode_key: sizes_made(each, settings) for each in episodes}
-    return Rendered(
-        sizes=[size_name(size) for size in settings.renditions],
-        updated=len(updated),
-        frames=sum(each.frame_count for each in episodes if made[each.episode_key]),
-        version=digest([(each.ledger.digest, each.ledger.renditions) for each in episodes]),
-        failed=[key for key, sizes in made.items() if len(sizes) < len(settings.renditions)],
-    )
-
-
-def _render_group(size: Size, settings: DatasetSettings, group: Group[StoredEpisode]) -> Backfilled:
-    updater, reader, names = Updater(group), ClipReader(settings.storage_options), group.frames.names
-    entries, progressed = [], False
-    # Pictures wait on disk until the updater copies them, so that memory does not grow with an episode's length.
-    with tempfile.NamedTemporaryFile(buffering=0) as spool:
-        for episode in group.episodes:
-            made = [each for each in episode.ledger.renditions if not each.startswith(f"{size_name(size)} ")]
-            failed = [each for each in episode.ledger.unrendered if not each.startswith(f"{size_name(size)} ")]
-            cameras = episode.streams.colour_cameras
-            try:
-                spans = [
-                    _render(reader, group.clip(episode, each), size, settings.rendition_quality, spool)
-                    for each in cameras
-                ]
-                made.append(version(episode.streams, size, settings))
-                progressed |= made[-1] not in episode.ledger.renditions
-            except DamagedPicture:
-                # A linked source that is away. The episode is read from its originals until a later build gets to it.
-                failed.append(version(episode.streams, size, settings))
-                spans = [np.full((episode.frame_count, 3), NO_PICTURE) for _ in cameras]
-            for camera, each in zip(cameras, spans, strict=True):
-                values = {
-                    names[columns.picture(camera, size)]: paimon.descriptors(spool.name, each),
-                    names[columns.checksum(camera, size)]: pa.array(each[:, 2], mask=each[:, 1] == NO_PICTURE),
-                }
-                updater.add_episode(episode, values)
-            entries.append(replace(episode.ledger, renditions=sorted(made), unrendered=sorted(failed)))
-        if progressed:
-            return Backfilled(entries, updater.stage())
-        pairs = zip(group.episodes, entries, strict=True)
-        return Backfilled([replace(each.ledger, unrendered=entry.unrendered) for each, entry in pairs], [])
+    renditions = renditions_of(build.dataset_settings)
+    return Rendered(**vars(derive(build, renditions)), sizes=[size_name(rendition.size) for rendition in renditions])
 
 
 def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[bytes]) -> Array:

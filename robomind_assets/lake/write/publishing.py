@@ -42,7 +42,7 @@ def publish(
     """The release that holds exactly this, and whether it is a new one."""
     releases = read_releases(db)
     stored = ledger.read(db)
-    renditions = [stored[each.episode_key].renditions for each in episodes]
+    renditions = [stored[each.episode_key].rendition_versions for each in episodes]
     content = digest(
         [*_stated(ReleasedEpisode, episodes), *_stated(RejectedEpisode, rejected)],
         renditions,

@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from robomind_assets.execution.context import BuildContext, StoredEpisode
+from robomind_assets.lake.columns import size_name
 from robomind_assets.lake.write import ledger
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import CameraSize, EpisodeRow, Finding, QualityRow, RejectedEpisode, ReleasedEpisode
+from robomind_assets.pipeline.canonical_actions import ACTIONS
 from robomind_assets.pipeline.curation.rules import curate
 from robomind_assets.pipeline.curation.statistics_version import version_of_statistics
-from robomind_assets.pipeline.renditions import sizes_made
+from robomind_assets.pipeline.renditions import renditions_of
 
 DAMAGED = "Its stored frames are damaged, and its source is missing or has changed. Restore it, then build again."
 
@@ -57,10 +59,10 @@ def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisod
             rejected.append(RejectedEpisode(key, row.rejection or entries[key].rejection or ""))
         elif entry and entry.damaged:
             rejected.append(RejectedEpisode(key, DAMAGED))
-        elif key not in stored or stored[key].ledger.recipe_version != row.streams.recipe.version:
+        elif key not in stored or not (actions := ACTIONS.state(stored[key])):
             behind = "canonical_actions" if key in stored else "frames"
             raise RobomindError(f"`{behind}` is behind: it lacks {key}. Materialize it first, or run `robomind build`.")
-        elif reason := stored[key].ledger.recipe_rejection:
+        elif reason := actions["failure"]:
             rejected.append(RejectedEpisode(key, reason))
         else:
             complete.append(stored[key])
@@ -97,7 +99,7 @@ def released(build: BuildContext, episode: StoredEpisode, findings: list[Finding
         first_row_id=entry.first_row_id,
         digest=entry.digest,
         linked_path=entry.linked_path,
-        renditions=sizes_made(episode, build.dataset_settings),
+        renditions=[size_name(made.size) for made in renditions_of(build.dataset_settings) if made.is_made(episode)],
     )
 
 
