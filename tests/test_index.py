@@ -89,5 +89,5 @@ def test_a_full_disk_leaves_no_half_of_a_column(built, cache, monkeypatch):
         patch.setattr(index, "write_table", full)
         with pytest.raises(RobomindError, match=r"The cache .* is full"):
             store.prepare(["action", FRONT])
-    assert not [*cache.rglob("*.partial"), *cache.rglob("*.npy")]
+    assert not [*cache.rglob("*partial"), *cache.rglob("*.npy")]
     assert_right(built)

@@ -1,7 +1,6 @@
 """Writing a release as a standard LeRobot v3 dataset. The folder appears whole or not at all."""
 
 import json
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +24,7 @@ from robomind_assets.lake.read.release import Release
 from robomind_assets.media.video_encoding import Encoding
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import digest
-from robomind_assets.storage.disk import sync
+from robomind_assets.storage.disk import sync, written_whole
 
 RECORD = f"meta/{ORIGIN_FILE}"
 METHOD = "lerobot v3@1"
@@ -187,17 +186,16 @@ def _sole_writer(folder: Path) -> Iterator[None]:
 @contextmanager
 def _replacing(folder: Path) -> Iterator[Path]:
     """A hidden folder that takes the place of `folder` once filled. What a killed export left there is cleared."""
-    scratch = folder.with_name(f".{folder.name}.robomind-partial")
-    shutil.rmtree(scratch, ignore_errors=True)
-    (scratch / "new").mkdir(parents=True)
-    try:
+    with written_whole(folder, _swap_in) as scratch:
+        (scratch / "new").mkdir(parents=True)
         yield scratch / "new"
-        for path in (scratch / "new").rglob("*"):
-            sync(path)
-        if folder.exists():
-            _holds(folder)  # Again, since an export can take hours.
-            folder.rename(scratch / "old")
-        (scratch / "new").rename(folder)
-        sync(folder.parent)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _swap_in(scratch: Path, folder: Path) -> None:
+    for path in (scratch / "new").rglob("*"):
+        sync(path)
+    if folder.exists():
+        _holds(folder)  # Again, since an export can take hours.
+        folder.rename(scratch / "old")
+    (scratch / "new").rename(folder)
+    sync(folder.parent)

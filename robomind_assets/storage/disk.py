@@ -2,7 +2,9 @@
 
 import errno
 import os
+import shutil
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -42,6 +44,30 @@ def naming_full(folder: str, remedy: str) -> Iterator[None]:
 
 def naming_temporary_folder() -> AbstractContextManager[None]:
     return naming_full(f"The temporary folder {tempfile.gettempdir()}", "Set TMPDIR to a folder on a larger disk.")
+
+
+@contextmanager
+def written_whole(
+    target: Path, publish: Callable[[Path, Path], object] = Path.replace, locked: bool = True
+) -> Iterator[Path]:
+    """A hidden path to write a file or a folder at. `publish` then gives it the target's name, unless that fails.
+
+    What a killed writer left there is cleared. Writers that hold no lock each get a path of their own instead.
+    """
+    temporary = target.with_name(f".{target.name}.robomind-partial" if locked else f".{target.name}.{uuid.uuid4()}.tmp")
+    _remove(temporary)
+    try:
+        yield temporary
+        publish(temporary, target)
+    finally:
+        _remove(temporary)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def start_writeback(path: str) -> None:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, BinaryIO
 from pypaimon.filesystem.local_file_io import LocalFileIO
 
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.storage.disk import sync
+from robomind_assets.storage.disk import sync, written_whole
 
 WRITE_BUFFER = 2**16
 
@@ -49,18 +48,14 @@ class DurableFileIO(LocalFileIO):  # type: ignore[misc]
 
     def _write(self, path: str, content: str, publish: Callable[[Path, Path], object]) -> None:
         target = Path(path)
-        temporary = target.with_name(f".{target.name}.{uuid.uuid4()}.tmp")
-        try:
+        with written_whole(target, publish, locked=False) as temporary:
             with self.new_output_stream(str(temporary)) as stream:
                 stream.write(content.encode())
-            files, self._unsynced = {Path(each) for each in self._unsynced}, []
+            files, self._unsynced = set(map(Path, self._unsynced)), []
             # New folders too: bucket or manifest, table, database and warehouse.
             folders = {folder for file in files for folder in file.parents[:4] if os.access(folder, os.R_OK)}
             with ThreadPoolExecutor(16) as threads:
                 list(threads.map(sync, [*files, *folders]))
-            publish(temporary, target)
-        finally:
-            temporary.unlink(missing_ok=True)
         sync(target.parent)
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from pypaimon.manifest.manifest_list_manager import ManifestListManager
 from pypaimon.snapshot.snapshot import Snapshot as PaimonSnapshot
 from pypaimon.utils.file_store_path_factory import canonical_data_file_path
 
+from robomind_assets import storage
 from robomind_assets.lake.paimon.commits import MOST_MANIFESTS
 from robomind_assets.lake.paimon.table import Table
 from robomind_assets.lake.paimon.types import DataFile, Snapshot
@@ -23,34 +25,6 @@ def parse_snapshot(text: str) -> Snapshot:
     return snapshot
 
 
-def live_files(table: Table, snapshot: Snapshot | None, row_ids: Sequence[int] | None = None) -> list[DataFile]:
-    """A snapshot's data files, or those that hold any of these sorted rows. Planning a scan would read them all."""
-
-    def wanted(first: int | None, last: int | None) -> bool:
-        if row_ids is None or first is None or last is None:
-            return True
-        return bisect_left(row_ids, first) < bisect_right(row_ids, last)
-
-    def is_wanted(entry: dict[str, Any]) -> bool:
-        first = entry["_FILE"]["_FIRST_ROW_ID"]
-        return wanted(first, (first or 0) + entry["_FILE"]["_ROW_COUNT"] - 1)
-
-    names = [
-        each
-        for each in ManifestListManager(table.handle).read_all(snapshot)
-        if wanted(each.min_row_id, each.max_row_id)
-    ]
-    entries = ManifestFileManager(table.handle).read_entries_parallel(names, early_record_filter=is_wanted)
-    return [each.file for each in _with_paths(table, entries)]
-
-
-def _with_paths(table: Table, entries: list[Any]) -> list[Any]:
-    folder = canonical_data_file_path(table.handle, (), 0, "")
-    for each in entries:
-        each.file.file_path = folder + each.file.file_name
-    return entries
-
-
 def indexes(table: Table, snapshot: Snapshot) -> list[Any]:
     if not snapshot.index_manifest:
         return []
@@ -60,45 +34,67 @@ def indexes(table: Table, snapshot: Snapshot) -> list[Any]:
     return list(IndexManifestFile(table.handle).read(snapshot.index_manifest))
 
 
-class Manifests:
-    """What the snapshots of one table hold and need. Snapshots taken in order, either way, read each manifest once."""
+def live_files(table: Table, snapshot: Snapshot, row_ids: Sequence[int] | None = None) -> list[DataFile]:
+    """A snapshot's data files, or those that hold any of these sorted rows. Planning a scan would read them all."""
+    return Manifests(table, row_ids).live_files(snapshot)
 
-    def __init__(self, table: Table) -> None:
-        self._table, self._lists, self._files = (
-            table,
-            ManifestListManager(table.handle),
-            ManifestFileManager(table.handle),
-        )
-        self._changes = lru_cache(16 * MOST_MANIFESTS)(self._read_changes)
-        self._entries: dict[str, list[Any]] = {}
+
+class Manifests:
+    """What the snapshots of one table hold and need. Snapshots taken in order, either way, read each manifest once.
+
+    Building a file's object is most of the cost, so with `row_ids` it is built only for files that hold any of them.
+    """
+
+    def __init__(self, table: Table, row_ids: Sequence[int] | None = None) -> None:
+        self._table, self._row_ids = table, row_ids
+        self._lists, self._files = ManifestListManager(table.handle), ManifestFileManager(table.handle)
+        self._folder = canonical_data_file_path(table.handle, (), 0, "")
+        self._changes = lru_cache(4 * MOST_MANIFESTS)(self._read_changes)
 
     def live_files(self, snapshot: Snapshot) -> list[DataFile]:
-        self._entries = {
-            name: self._entries.get(name) or _with_paths(self._table, self._files.read(name))
-            for name in (each.file_name for each in self._lists.read_all(snapshot))
-        }
-        entries = [entry for each in self._entries.values() for entry in each]
-        deleted = {entry.file.file_name for entry in entries if entry.kind}
-        return [entry.file for entry in entries if entry.file.file_name not in deleted]
+        manifests = self._lists.read_all(snapshot)
+        names = [manifest.file_name for manifest in manifests if self._wanted(manifest.min_row_id, manifest.max_row_id)]
+        return [file for file in self._live(names).values() if file]
 
     def needed(self, snapshot: Snapshot, data_files: set[str]) -> set[str]:
         """The names of a snapshot's manifests and indexes, and those of these data files that it holds."""
-        names = [each.file_name for each in (*self._lists.read_all(snapshot), *self._lists.read_changelog(snapshot))]
-        files: set[str] = set()
-        for added, deleted in map(self._changes, names if data_files else ()):
-            files -= deleted & data_files
-            files |= added & data_files
-        files.update(names, (each.index_file.file_name for each in indexes(self._table, snapshot)))
+        manifests = *self._lists.read_all(snapshot), *self._lists.read_changelog(snapshot)
+        names = [manifest.file_name for manifest in manifests]
+        files = self._live(names).keys() & data_files if data_files else set()
+        files.update(names, (index.index_file.file_name for index in indexes(self._table, snapshot)))
         own = snapshot.base_manifest_list, snapshot.delta_manifest_list, snapshot.changelog_manifest_list
         files.update(filter(None, (*own, snapshot.index_manifest)))
         return files
 
-    def _read_changes(self, manifest: str) -> tuple[set[str], set[str]]:
-        by_kind: tuple[set[str], set[str]] = set(), set()
+    def _live(self, manifests: list[str]) -> dict[str, DataFile | None]:
+        live: dict[str, DataFile | None] = {}
+        with ThreadPoolExecutor(MOST_MANIFESTS if storage.is_remote(self._folder) else 1) as threads:
+            for added, deleted in threads.map(self._changes, manifests):
+                for name in deleted:
+                    live.pop(name, None)
+                live |= added
+        return live
 
-        def note(entry: dict[str, Any]) -> None:
-            by_kind[entry["_KIND"]].update((entry["_FILE"]["_FILE_NAME"], *entry["_FILE"]["_EXTRA_FILES"]))
+    def _wanted(self, first: int | None, last: int | None) -> bool:
+        if self._row_ids is None or first is None or last is None:
+            return self._row_ids != ()
+        return bisect_left(self._row_ids, first) < bisect_right(self._row_ids, last)
 
-        # A filter that passes nothing sees the bare records, and spares building an object for each.
-        self._files.read(manifest, early_record_filter=note)
-        return by_kind
+    def _read_changes(self, manifest: str) -> tuple[dict[str, DataFile | None], list[str]]:
+        """The files that a manifest adds, by name, and the names of those that it deletes."""
+        added: dict[str, DataFile | None] = {}
+        deleted: list[str] = []
+
+        def note(entry: dict[str, Any]) -> bool:
+            file, first = entry["_FILE"], entry["_FILE"]["_FIRST_ROW_ID"]
+            names = file["_FILE_NAME"], *file["_EXTRA_FILES"]
+            if entry["_KIND"]:
+                deleted.extend(names)
+                return False
+            added.update(dict.fromkeys(names))
+            return self._wanted(first, (first or 0) + file["_ROW_COUNT"] - 1)
+
+        for entry in self._files.read(manifest, early_record_filter=note):
+            entry.file.file_path = self._folder + entry.file.file_name
+            added[entry.file.file_name] = entry.file
+        return added, deleted

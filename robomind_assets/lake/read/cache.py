@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -64,15 +65,13 @@ def _missing(paths: Mapping[K, list[Path]]) -> dict[K, list[Path]]:
 
 
 def _write_whole(paths: Mapping[K, list[Path]], write: Callable[[Mapping[K, list[Path]]], object]) -> None:
-    partial = {path: path.with_name(f"{path.name}.partial") for each in paths.values() for path in each}
-    try:
-        write({key: [partial[path] for path in each] for key, each in paths.items()})
-        for path, temporary in partial.items():
-            disk.sync(temporary)
-            temporary.replace(path)
-    finally:
-        for temporary in partial.values():
-            temporary.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        partial = {
+            key: [stack.enter_context(disk.written_whole(path)) for path in files] for key, files in paths.items()
+        }
+        write(partial)
+        for path in chain.from_iterable(partial.values()):
+            disk.sync(path)
 
 
 def _drop_unused() -> None:

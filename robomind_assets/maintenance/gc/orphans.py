@@ -135,7 +135,7 @@ def _needed(db: Database, history: History, unwanted: set[str], data_files: set[
         raise _unreadable(history, name, "it is torn")
     if not roots:
         return set()
-    needed, manifests = set(roots), paimon.Manifests(db.existing_table(history.table))
+    needed, manifests = set(roots), paimon.Manifests(db.existing_table(history.table), row_ids=())
     distinct: dict[str, tuple[str, Snapshot]] = {each.delta_manifest_list: (name, each) for name, each in roots.items()}
     for name, snapshot in sorted(distinct.values(), key=lambda each: -each[1].id):
         try:

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from robomind_assets import storage
 from robomind_assets.model.errors import RobomindError
+from robomind_assets.storage import disk
 
 MARKER = ".robomind-report"
 PAGE = "index.html"
@@ -42,9 +43,8 @@ def locked_folder(folder: Path) -> Iterator[None]:
 
 def write_whole(path: Path, text: str) -> None:
     """A browser that has the page open never meets half a file."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    with disk.written_whole(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def as_script(data: object) -> str:

@@ -24,6 +24,7 @@ from robomind_assets.model.records import ReleasedEpisode
 from robomind_assets.reports.dataset import sampling
 from robomind_assets.reports.dataset.folder import as_script
 from robomind_assets.reports.dataset.sampling import Detail
+from robomind_assets.storage import disk
 
 # Raise this when the files change, or a report would pair old recordings with new scripts.
 VERSION = 1
@@ -100,9 +101,20 @@ def make_jobs(release: Release, plans: Sequence[Plan]) -> Iterator[Job]:
 
 def record(job: Job, reader: ClipReader, parent: Path) -> str:
     """Write the folder and return its name: the plan's, unless pictures were out of reach and must be tried again."""
+
+    def publish(partial: Path, _: Path) -> None:
+        shutil.rmtree(parent / name, ignore_errors=True)
+        partial.rename(parent / name)
+
+    with disk.written_whole(parent / job.plan.name, publish) as partial:
+        partial.mkdir()
+        name = job.plan.name + ("" if _write_folder(job, reader, partial) else INCOMPLETE)
+    return name
+
+
+def _write_folder(job: Job, reader: ClipReader, partial: Path) -> bool:
+    """Returns whether every picture could be reached."""
     plan = job.plan
-    partial = parent / f"{plan.name}.partial"
-    partial.mkdir(exist_ok=True)
     sheets = _write_pictures(job, reader, partial) if job.clips else {"cameras": []}
     names = plan.episode.streams.recipe.features
     features = {
@@ -115,11 +127,7 @@ def record(job: Job, reader: ClipReader, parent: Path) -> str:
     }
     data = sheets | {"stops": plan.stops, "features": features, "full": plan.detail == sampling.FULL}
     (partial / "data.js").write_text(as_script(data))
-    retry = any(UNREACHABLE in camera["gaps"].values() for camera in sheets["cameras"])
-    name = f"{plan.name}{INCOMPLETE}" if retry else plan.name
-    shutil.rmtree(parent / name, ignore_errors=True)
-    partial.rename(parent / name)
-    return name
+    return not any(UNREACHABLE in camera["gaps"].values() for camera in sheets["cameras"])
 
 
 def _as_base64(values: Array) -> str:

@@ -5,7 +5,6 @@ A root of this format holds only `meta/`, which names the release that the frame
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from robomind_assets.imports import how_to_install
 from robomind_assets.lake.read import cache
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import digest
+from robomind_assets.storage import disk
 from robomind_assets.training.lerobot.facade import LeRobotFrames
 
 try:
@@ -86,13 +86,16 @@ def root_of(view: View) -> Path:
     root = cache.folder("releases", digest(STORAGE_FORMAT, NUMBERING, view.origin))
     os.utime(root)
     if not (root / "meta").exists():
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
+        with cache.naming_full(), disk.written_whole(root / "meta", _publish_meta, locked=False) as scratch:
             meta = replace(view.meta, stats=train_statistics(view))
-            meta.write(Path(scratch), view.episode_columns(), STORAGE_FORMAT)
-            write_json(Path(scratch, "meta", ORIGIN_FILE), view.origin)
-            with suppress(OSError):
-                Path(scratch, "meta").rename(root / "meta")
+            meta.write(scratch, view.episode_columns(), STORAGE_FORMAT)
+            write_json(scratch / "meta" / ORIGIN_FILE, view.origin)
     return root
+
+
+def _publish_meta(scratch: Path, target: Path) -> None:
+    with suppress(OSError):  # Another process was first.
+        (scratch / "meta").rename(target)
 
 
 DATASET_READER = PaimonReader
