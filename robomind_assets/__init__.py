@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from robomind_assets.dataset.encoded import decode
     from robomind_assets.dataset.lerobot.meta import Meta as LeRobotMeta
     from robomind_assets.dataset.normalizer import Normalizer
-    from robomind_assets.defs import definitions
+    from robomind_assets.defs.declaration import dataset_asset
+    from robomind_assets.defs.factory import definitions
     from robomind_assets.reading import Dataset, open
     from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
     from robomind_assets.training.mixture import Mixture as mix
@@ -25,6 +26,7 @@ __all__ = [
     "Normalizer",
     "RobomindError",
     "build",
+    "dataset_asset",
     "decode",
     "definitions",
     "lerobot",
@@ -37,8 +39,9 @@ _LAZY = {
     "LeRobotMeta": "dataset.lerobot.meta:Meta",
     "Normalizer": "dataset.normalizer:Normalizer",
     "build": "building:build",
+    "dataset_asset": "defs.declaration:dataset_asset",
     "decode": "dataset.encoded:decode",
-    "definitions": "defs:definitions",
+    "definitions": "defs.factory:definitions",
     "lerobot": "training.lerobot.facade:LeRobotFrames",
     "mix": "training.mixture:Mixture",
     "open": "reading:open",

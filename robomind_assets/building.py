@@ -2,21 +2,20 @@
 
 import os
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from robomind_assets import formats
 from robomind_assets import settings as configuration
+from robomind_assets.defs.declaration import DatasetAsset
+from robomind_assets.defs.in_process import materialize
 from robomind_assets.execution import stored_settings
-from robomind_assets.execution.context import open_build, warehouse_errors
+from robomind_assets.execution.context import warehouse_errors
 from robomind_assets.execution.progress import Progress
 from robomind_assets.lake import paths
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.records import EpisodeRow
-from robomind_assets.pipeline.head_start import head_start
 from robomind_assets.settings import Settings
 
 
@@ -64,21 +63,15 @@ def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
 
 
 def build_dataset(
-    settings: Settings,
-    dataset: str,
-    progress: Progress | None = None,
-    loading: Callable[[], AbstractContextManager[None]] = nullcontext,
+    settings: Settings, dataset: str, progress: Progress | None = None, assets: Sequence[DatasetAsset] = ()
 ) -> Built:
-    """`loading` surrounds the import of Dagster."""
-    with open_build(settings, dataset, progress) as build, head_start(build) as started:
-        with loading():
-            from robomind_assets.defs.in_process import materialize_release
-        results = materialize_release(build, started)
-        kept = {row.episode_key: row.source_fault for row in build.db.rows(EpisodeRow) if row.source_fault}
+    session = materialize(settings, dataset, progress=progress, own_assets=assets)
+    build, results = session.build, session.results
     if "release" not in results:
         return Built(dataset)
     listed, ingested, published = results["raw_files"], results["frames"], results["release"]
     selection = published.selection
+    kept = results["episodes"].kept
     return Built(
         dataset=dataset,
         release=published.release.name,
@@ -106,17 +99,19 @@ def build(
     data: str | os.PathLike[str] | None = None,
     warehouse: str | os.PathLike[str] | None = None,
     datasets: Sequence[str] = (),
+    assets: Sequence[DatasetAsset] = (),
     **options: Any,
 ) -> list[Built]:
     """Build the named datasets, or all. Options are `config` and the top-level keys of robomind.toml.
 
+    `assets` are your own, from `rm.dataset_asset`, to materialize in the same run.
     A dataset that fails does not stop the others; its error is raised once they are built.
     """
     settings = configuration.load(data=data, warehouse=warehouse, **options)
     built, errors = [], []
     for name in datasets_to_build(settings, [datasets] if isinstance(datasets, str) else datasets):
         try:
-            built.append(build_dataset(settings, name))
+            built.append(build_dataset(settings, name, assets=assets))
         except RobomindError as error:
             errors.append(str(error))
     if errors:

@@ -31,7 +31,6 @@ from robomind_assets.benchmark.compare import GATES, METRICS, compare
 from robomind_assets.benchmark.experiment import BACKENDS, Result
 from robomind_assets.benchmark.measure import fingerprint, measure, open_split
 from robomind_assets.benchmark.prepare import prepare
-from robomind_assets.defs import all_assets, automation
 from robomind_assets.defs.resources import Robomind
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.records import RawFile
@@ -329,7 +328,7 @@ def test_the_report_runs_real_rounds_and_appends_a_row(built, pair):
 def materialize(project):
     resources = {"robomind": Robomind(warehouse=str(project.warehouse)), "io_manager": dg.mem_io_manager}
     return dg.materialize(
-        all_assets(), resources=resources, partition_key=project.dataset, selection="benchmark_report"
+        rm.definitions().assets, resources=resources, partition_key=project.dataset, selection="benchmark_report"
     )
 
 
@@ -337,7 +336,8 @@ def materialize(project):
 def test_the_asset_checks_parity_and_charts_only_with_it(built, pair, monkeypatch, agree):
     results = rounds([pair[0], pair[1] if agree else pair[1].but(losses=[1, 2])])
     monkeypatch.setattr(
-        "robomind_assets.defs.benchmark_report.benchmark_release", lambda run: report.record(run, results)
+        "robomind_assets.defs.assets.benchmark_report.benchmark_release",
+        lambda run, config: report.record(run, results),
     )
     done = materialize(built)
     (check,), (materialization,) = (
@@ -355,7 +355,10 @@ def test_the_asset_checks_parity_and_charts_only_with_it(built, pair, monkeypatc
 
 
 def test_the_asset_is_in_no_build_and_names_its_extra(built, monkeypatch):
-    assert dg.AssetKey("benchmark_report") not in automation.build_release.selection.resolve(all_assets())
+    assert (
+        dg.AssetKey("benchmark_report")
+        not in rm.definitions().resolve_job_def("build_release").asset_layer.selected_asset_keys
+    )
     monkeypatch.setitem(sys.modules, "lerobot", None)
     with pytest.raises(dg.Failure, match=r"pip install '\.\[lerobot\]'"):
         materialize(built)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.pipeline.head_start import head_start
 from tests.factories import AGILEX, Project, robomind
 
 
@@ -45,15 +44,6 @@ def test_two_days_of_building(project):
     (report,) = json.loads(robomind("status", AGILEX, "--json", env=places).stdout)
     assert [each["name"] for each in report["releases"]] == ["v1", "v2"]
     assert report["size_bytes"] == sum(path.stat().st_size for path in project.files() if AGILEX in str(path))
-
-
-def test_an_interrupted_head_start_stops_before_the_lock_is_released(project):
-    project.add("a")
-    with pytest.raises(KeyboardInterrupt), project.run() as run, head_start(run) as started:
-        raise KeyboardInterrupt
-    assert any(each.done() and each.exception() for each in started.values())
-    assert project.db.snapshot("frames") is None
-    assert project.build()["publish_release"].release.name == "v1"
 
 
 def test_errors_are_one_line(project):

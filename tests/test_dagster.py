@@ -9,7 +9,7 @@ import dagster as dg
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.defs import all_assets, automation, metadata, partitions
+from robomind_assets.defs import metadata, partitions
 from robomind_assets.defs.resources import Robomind
 from tests import oracle
 from tests.factories import AGILEX, CHECKOUT, Project, robomind
@@ -22,7 +22,11 @@ def resources(project):
 
 def materialize(project, selection="*release", **options):
     return dg.materialize_to_memory(
-        all_assets(), resources=resources(project), partition_key=project.dataset, selection=selection, **options
+        rm.definitions().assets,
+        resources=resources(project),
+        partition_key=project.dataset,
+        selection=selection,
+        **options,
     )
 
 
@@ -158,12 +162,12 @@ def test_the_sensors_and_the_schedule_follow_the_data(project):
         def tick():
             nonlocal cursor
             with dg.build_sensor_context(cursor=cursor, **given) as context:
-                result = automation.build_changed_datasets.evaluate_tick(context)
+                result = definitions.resolve_sensor_def("build_changed_datasets").evaluate_tick(context)
             cursor = result.cursor
             return [request.partition_key for request in result.run_requests]
 
         with dg.build_sensor_context(**given) as context:
-            noticed = automation.register_datasets.evaluate_tick(context)
+            noticed = definitions.resolve_sensor_def("register_datasets").evaluate_tick(context)
         assert [each.partition_keys for each in noticed.dynamic_partitions_requests] == [[AGILEX]]
         assert [tick(), tick()] == [[AGILEX], []]
         Project(project.root, dataset="h5_other").add("a")
@@ -172,7 +176,7 @@ def test_the_sensors_and_the_schedule_follow_the_data(project):
         assert tick() == [AGILEX]
 
         with dg.build_schedule_context(**given) as context:
-            nightly = automation.nightly_build.evaluate_tick(context)
+            nightly = definitions.resolve_schedule_def("nightly_build").evaluate_tick(context)
         assert [request.partition_key for request in nightly.run_requests] == [AGILEX, "h5_other"]
         job = definitions.resolve_job_def("build_release")
         assert job.execute_in_process(instance=instance, partition_key=AGILEX).success

@@ -10,7 +10,7 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets import demo, formats
-from robomind_assets.defs.episode_quality import FAMILIES
+from robomind_assets.defs.assets.episode_quality import FAMILIES
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import FINDING_KINDS
 from robomind_assets.pipeline.episode_quality import check_episodes
@@ -183,13 +183,12 @@ def test_every_kind_has_a_weight_and_one_dagster_check():
 def test_the_demo_has_its_four_faults_and_dagster_warns_of_them(project):
     import dagster as dg
 
-    from robomind_assets.defs import all_assets
     from robomind_assets.defs.resources import Robomind
 
     demo.write_sample(project.data)
     resource = Robomind(data=str(project.data), warehouse=str(project.warehouse), config=str(project.config), workers=2)
     result = dg.materialize_to_memory(
-        all_assets(), resources={"robomind": resource}, partition_key=AGILEX, selection="*episode_quality"
+        rm.definitions().assets, resources={"robomind": resource}, partition_key=AGILEX, selection="*episode_quality"
     )
     assert places(check(project).rows) == {
         "2024_10_08-000002": {("idle_head", None, 0, 29)},

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import robomind_assets as rm
 from robomind_assets.execution.engines import WorkerDied
 from robomind_assets.execution.engines.local import LocalEngine
 from robomind_assets.lake.frames import Frames
@@ -108,14 +109,14 @@ def test_ray_and_local_builds_are_equal_with_shared_files_and_deleted_rows(proje
 def test_dagster_builds_and_exports_on_ray(project, cluster, monkeypatch):
     import dagster as dg
 
-    from robomind_assets.defs import Robomind, all_assets
+    from robomind_assets.defs.resources import Robomind
 
     paths = [project.add(name) for name in "ab"]
     monkeypatch.setattr(LocalEngine, "map", pytest.fail)
     resource = Robomind(data=str(project.data), warehouse=str(project.warehouse), ray_address=cluster.address)
     for selection in ("*release", "lerobot_export"):
         dg.materialize_to_memory(
-            all_assets(), resources={"robomind": resource}, partition_key=AGILEX, selection=selection
+            rm.definitions().assets, resources={"robomind": resource}, partition_key=AGILEX, selection=selection
         )
     exported = pq.read_table(project.warehouse / "lerobot_export" / AGILEX / "data")
     assert np.array_equal(exported["action"].to_pylist(), np.concatenate([oracle.action(path) for path in paths]))

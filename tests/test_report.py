@@ -16,7 +16,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robomind_assets as rm
-from robomind_assets.defs.dataset_report import dataset_report
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.pipeline.dataset_report import write_report
@@ -204,8 +203,8 @@ def test_video(tmp_path):
 def test_the_asset_points_at_the_page(project):
     project.add("a")
     project.build()
-    resources = rm.definitions(warehouse=project.warehouse, config=project.config, workers=2).resources
-    result = dg.materialize([dataset_report], resources=resources, partition_key=AGILEX)
+    defs = rm.definitions(warehouse=project.warehouse, config=project.config, workers=2)
+    result = dg.materialize(defs.assets, resources=defs.resources, selection="dataset_report", partition_key=AGILEX)
     metadata = result.asset_materializations_for_node("dataset_report")[0].metadata
     page = project.warehouse / "reports" / AGILEX / "index.html"
     assert (metadata["page"].value, metadata["link"].value, len(listed(page))) == (str(page), page.as_uri(), 1)

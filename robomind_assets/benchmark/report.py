@@ -13,6 +13,7 @@ from robomind_assets.benchmark.isolated_runner import open_runner
 from robomind_assets.execution.context import BuildContext
 from robomind_assets.model.records import BenchmarkRow
 from robomind_assets.reports.dataset.folder import default_folder, write_whole
+from robomind_assets.settings.benchmark import Benchmark
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class Benchmarked:
     page: Path
 
 
-def benchmark_release(build: BuildContext) -> Benchmarked:
-    config, results = build.dataset_settings.benchmark, []
+def benchmark_release(build: BuildContext, config: Benchmark) -> Benchmarked:
+    results = []
     with open_runner() as runner:
         build.progress.note("Preparing the experiment")
         experiment = runner.prepare(build.settings.warehouse, build.db.dataset, config)

@@ -83,7 +83,7 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
 
     names = datasets_to_build(settings, datasets)
     summary = partial(_summary, settings.warehouse)
-    for_each_dataset(names, lambda name: build_dataset(settings, name, Bars(name), quick_imports), summary, json)
+    for_each_dataset(names, lambda name: build_dataset(settings, name, Bars(name)), summary, json)
 
 
 def _summary(warehouse: str, built: "Built") -> str:

@@ -1,61 +1,83 @@
-"""Running the assets in this process, for `rm.build` and the commands."""
+"""Materializing assets in this process, for `rm.build` and the commands."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from functools import lru_cache
+from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.execute_in_process import core_execute_in_process
 
-from robomind_assets.defs import all_assets, automation
-from robomind_assets.defs.instance import open_instance
-from robomind_assets.execution.context import BuildContext, open_build
+from robomind_assets.defs.declaration import DatasetAsset
+from robomind_assets.defs.factory import asset_graph
+from robomind_assets.defs.graph import BUILD_JOB, Graph
+from robomind_assets.defs.instance import recording_instance
+from robomind_assets.defs.resources import Robomind, StageFailure, caller_session
 from robomind_assets.execution.progress import Progress
-from robomind_assets.pipeline.head_start import Started
+from robomind_assets.execution.session import Session
+from robomind_assets.model.errors import unknown
 from robomind_assets.settings import Settings
-
-R = TypeVar("R")
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-@dataclass
-class _OpenRun:
-    """Stands in for the `Robomind` resource with a run that is already open, and keeps each asset's result."""
+def materialize(
+    settings: Settings,
+    dataset: str,
+    selection: Sequence[str] = (),
+    *,
+    progress: Progress | None = None,
+    config: Mapping[str, Mapping[str, Any]] | None = None,
+    own_assets: Iterable[DatasetAsset] = (),
+) -> Session:
+    """Run the selected assets, and return the closed session with their results.
 
-    opened: BuildContext
-    started: Started = field(default_factory=dict)
-    results: dict[str, Any] = field(default_factory=dict)
-
-    def run(self, context: dg.AssetExecutionContext) -> BuildContext:
-        return self.opened
-
-    def stage(self, context: dg.AssetExecutionContext, function: Callable[[BuildContext], R], lock: bool = True) -> R:
-        assert self.opened.locked or not lock
-        result: R = self.started[function].result() if function in self.started else function(self.opened)
-        self.results[context.asset_key.path[-1]] = result
-        return result
-
-    def materialize(self, selection: Any, config: Mapping[str, Any]) -> dict[str, Any]:
-        resources = {"robomind": self, "io_manager": dg.mem_io_manager}
-        run_config = QUIET | {"ops": {name: {"config": each} for name, each in config.items()}}
-        db = self.opened.db
-        with open_instance(db.warehouse) as instance:
-            try:
-                dg.materialize(
-                    all_assets(), run_config, instance, resources, partition_key=db.dataset, selection=selection
-                )
-            except dg.DagsterExecutionInterruptedError:
-                raise KeyboardInterrupt from None
-        return self.results
+    `*name` selects an asset with all that it is made from. The default is `*release` and `own_assets`.
+    """
+    own = list(own_assets)
+    graph = asset_graph(settings, own)
+    build = graph.upstream(["release"])
+    names = _resolve(graph, selection or [f"*{name}" for name in ("release", *(asset.name for asset in own))])
+    job = _job(graph, BUILD_JOB if names >= build else f"materialize_{'_'.join(sorted(names))}"[:120], names)
+    run_config = QUIET | {"ops": {name: {"config": values} for name, values in (config or {}).items()}}
+    with closing(Session(settings, dataset, progress or Progress())) as session:
+        # Before the run is recorded: one that times out on the lock would mark sound assets as failed.
+        session.set_lock(bool(names & build))
+        token = caller_session.set(session)
+        try:
+            with recording_instance(settings.warehouse) as instance:
+                # `execute_in_process` would copy the job, and compute its snapshot again, for every run.
+                tags = {"dagster/partition": dataset}
+                core_execute_in_process(run_config, InMemoryJob(job), instance, False, True, run_tags=tags)
+        except StageFailure as failure:
+            raise failure.error from failure.error.__cause__
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        finally:
+            caller_session.reset(token)
+    return session
 
 
 def materialize_reader(
     settings: Settings, dataset: str, asset: str, progress: Progress, config: Mapping[str, Any] | None = None
 ) -> Any:
     """Materialize one of the assets that read a release, and return what its stage returned."""
-    with open_build(settings, dataset, progress, lock=False) as run:
-        return _OpenRun(run).materialize([asset], {asset: config} if config else {})[asset]
+    configs = {asset: config} if config else {}
+    return materialize(settings, dataset, [asset], progress=progress, config=configs).results[asset]
 
 
-def materialize_release(run: BuildContext, started: Started) -> dict[str, Any]:
-    return _OpenRun(run, started).materialize(automation.build_release.selection, {})
+def _resolve(graph: Graph, selection: Sequence[str]) -> frozenset[str]:
+    known = [asset.name for asset in graph.declared]
+    for name in (word.removeprefix("*") for word in selection):
+        if name not in known:
+            raise unknown("asset", name, known)
+    with_parents = graph.upstream([word[1:] for word in selection if word.startswith("*")])
+    return frozenset(with_parents | {word for word in selection if not word.startswith("*")})
+
+
+@lru_cache(maxsize=64)
+def _job(graph: Graph, name: str, assets: frozenset[str]) -> dg.JobDefinition:
+    selected = [graph.define(asset) for asset in graph.declared if asset.name in assets]
+    resources = {"robomind": Robomind(), "io_manager": dg.mem_io_manager}
+    return dg.Definitions(selected, jobs=[graph.job(name, sorted(assets))], resources=resources).resolve_job_def(name)

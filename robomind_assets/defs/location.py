@@ -2,6 +2,6 @@
 
 import dagster as dg
 
-from robomind_assets.defs import definitions
+from robomind_assets.defs.factory import definitions
 
 defs = definitions(executor=dg.in_process_executor)

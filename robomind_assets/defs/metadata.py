@@ -17,6 +17,8 @@ else:
     Result = dg.MaterializeResult
 
 MOST_ROWS_SHOWN = 200
+LINEAGE = "dagster/column_lineage"
+NO_REJECTIONS = {"no_rejections": "No episode was rejected. Any that were are listed with their causes."}
 
 
 def materialized(
@@ -48,7 +50,19 @@ def lineage(sources: Mapping[str, Iterable[tuple[str, str]]]) -> dict[str, Any]:
         column: [dg.TableColumnDep(dg.AssetKey(asset), name) for asset, name in dict.fromkeys(origins)]
         for column, origins in sources.items()
     }
-    return {"dagster/column_lineage": dg.TableColumnLineage(deps)}
+    return {LINEAGE: dg.TableColumnLineage(deps)}
+
+
+def under_prefix(result: Result, prefix: Sequence[str]) -> Result:
+    """Assets name each other in their lineage without the key prefix."""
+    shown = result.metadata or {}
+    if not prefix or not isinstance(plain := shown.get(LINEAGE), dg.TableColumnLineage):
+        return result
+    deps = {
+        column: [dg.TableColumnDep(origin.asset_key.with_prefix(prefix), origin.column_name) for origin in origins]
+        for column, origins in plain.deps_by_column.items()
+    }
+    return result._replace(metadata={**shown, LINEAGE: dg.TableColumnLineage(deps)})
 
 
 def warning(name: str, what: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> dg.AssetCheckResult:

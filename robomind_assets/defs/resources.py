@@ -1,19 +1,36 @@
 """The resource through which assets reach their dataset."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from robomind_assets import settings
-from robomind_assets.execution.context import BuildContext, open_build, warehouse_errors
+from robomind_assets import formats, settings
+from robomind_assets.defs import partitions
+from robomind_assets.execution import stored_settings
+from robomind_assets.execution.context import BuildContext, warehouse_errors
 from robomind_assets.execution.progress import Progress
+from robomind_assets.execution.session import Session
+from robomind_assets.lake import paths
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings import Settings
 
 R = TypeVar("R")
+
+# Set by a command, which has progress bars and settings that a run's config cannot carry.
+caller_session: ContextVar[Session | None] = ContextVar("caller_session", default=None)
+
+
+class StageFailure(dg.Failure):
+    """A `RobomindError` as the UI shows it: its message, with no retry."""
+
+    def __init__(self, error: RobomindError) -> None:
+        super().__init__(str(error), allow_retries=False)
+        self.error = error
 
 
 class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -28,34 +45,56 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
     ray_address: str | None = Field(None, description="A running Ray cluster. Default: start one on this machine.")
     workers: int | None = Field(None, description="Worker processes. Default: one per core.")
 
-    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
-    _runs: dict[str, BuildContext] = PrivateAttr(default_factory=dict)
+    _sessions: dict[str, Session] = PrivateAttr(default_factory=dict)
 
     def settings(self) -> Settings:
-        return settings.load(**self.model_dump())
+        session = caller_session.get()
+        return session.settings if session else settings.load(**self.model_dump())
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
-        self._runs.clear()
-        self._held.close()
+        while self._sessions:
+            self._sessions.popitem()[1].close()
 
-    def run(self, context: dg.AssetExecutionContext, lock: bool = False) -> BuildContext:
-        """The partition's dataset. A lock is held until the Dagster run ends, so that no other run cuts in."""
-        name = context.partition_key
-        if name not in self._runs or (lock and not self._runs[name].locked):
-            with as_failure():
-                opening = open_build(self.settings(), name, Progress(context.log.info), lock)
-                self._runs[name] = self._held.enter_context(opening)
-        return self._runs[name]
+    def open(self, context: dg.AssetExecutionContext) -> BuildContext:
+        """The partition's dataset, to read: its `settings`, and its tables in `db`."""
+        with _as_failure():
+            return self._session(context).build
 
     def stage(self, context: dg.AssetExecutionContext, function: Callable[[BuildContext], R], lock: bool = True) -> R:
-        run = self.run(context, lock)
-        with as_failure(), warehouse_errors(run.settings.warehouse):
-            return function(run)
+        """Call a function on the partition's dataset, by default with its writer's lock.
+
+        The lock is kept for the next stage, so that no other run cuts in, until a stage needs none or the run ends.
+        """
+        with _as_failure():
+            session = self._session(context)
+            if lock and not caller_session.get() and not session.build.locked:
+                _refuse_unknown_dataset(context, session.settings)
+            return session.run(context.asset_key.path[-1], function, lock)
+
+    def _session(self, context: dg.AssetExecutionContext) -> Session:
+        if session := caller_session.get():
+            return session
+        name = context.partition_key
+        if name not in self._sessions:
+            # A run that gave up on the lock would mark sound assets as failed, so it waits for its turn.
+            patient = self.settings().model_copy(update={"wait_seconds": math.inf})
+            self._sessions[name] = Session(patient, name, Progress())
+        self._sessions[name].progress.note = context.log.info  # Each step has a log of its own.
+        return self._sessions[name]
+
+
+def _refuse_unknown_dataset(context: dg.AssetExecutionContext, chosen: Settings) -> None:
+    """Taking the lock would create a folder for a mistyped name."""
+    name = context.partition_key
+    if partitions.name_in(context).endswith(partitions.NAME):
+        with warehouse_errors(chosen.warehouse):
+            if name not in paths.dataset_names(chosen.warehouse):
+                formats.dataset_names(stored_settings.for_discovery(chosen), [name])
 
 
 @contextmanager
-def as_failure() -> Iterator[None]:
+def _as_failure() -> Iterator[None]:
     try:
         yield
     except RobomindError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
+        raise StageFailure(error) from None

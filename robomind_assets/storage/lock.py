@@ -1,5 +1,6 @@
 """One writer per dataset. Two pypaimon commits to one table can both succeed and lose a snapshot."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,7 +35,8 @@ def writer_lock(folder: str, wait_seconds: float, notify: Callable[[str], None])
     """Hold the lock of a dataset's folder. When the holder dies, the system frees it or, on S3, its lease runs out."""
     lock = Lease(folder, NAME) if storage.is_remote(folder) else _DiskLock(folder, NAME)
     if not lock.acquire(0):
-        notify(f"Another run is writing {folder}. Waiting up to {wait_seconds:g} s for it.")
+        limit = "" if math.isinf(wait_seconds) else f" up to {wait_seconds:g} s"
+        notify(f"Another run is writing {folder}. Waiting{limit} for it.")
         if not lock.acquire(wait_seconds):
             raise RobomindError(
                 f"Another run is still writing {folder}. Try again when it ends, or raise `wait_seconds`."

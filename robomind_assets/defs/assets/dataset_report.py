@@ -5,7 +5,7 @@ import shlex
 import dagster as dg
 
 from robomind_assets.defs import metadata
-from robomind_assets.defs.partitions import dataset_asset
+from robomind_assets.defs.declaration import dataset_asset
 from robomind_assets.defs.resources import Robomind
 from robomind_assets.pipeline.dataset_report import report_latest
 
@@ -17,7 +17,7 @@ def dataset_report(context: dg.AssetExecutionContext, robomind: Robomind) -> met
     Browsers refuse a link from this UI to a file. Copy `page` into the address bar, or run the `open` command.
     """
     reported = robomind.stage(context, report_latest, lock=False)
-    warehouse = robomind.run(context).settings.warehouse
+    warehouse = robomind.open(context).settings.warehouse
     command = ["robomind", "report", reported.dataset, "--warehouse", warehouse, "--open"]
     return dg.MaterializeResult(
         metadata={

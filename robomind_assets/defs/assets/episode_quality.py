@@ -5,7 +5,7 @@ from collections import Counter
 import dagster as dg
 
 from robomind_assets.defs import metadata
-from robomind_assets.defs.partitions import dataset_asset
+from robomind_assets.defs.declaration import dataset_asset
 from robomind_assets.defs.resources import Robomind
 from robomind_assets.model.layout import digest
 from robomind_assets.model.records import QualityRow
@@ -25,9 +25,12 @@ FAMILIES = {
     "no_duplicates": ("duplicate", "split_leak"),
     "instructions_present": ("missing_instruction",),
 }
+CHECKS = {name: f"No episode has a finding of these kinds: {', '.join(kinds)}." for name, kinds in FAMILIES.items()} | {
+    "pictures_read": "Every episode's pictures could be read for the checks."
+}
 
 
-@dataset_asset(deps=["frames"], checks=[*FAMILIES, "pictures_read"])
+@dataset_asset(deps=["frames"], checks=CHECKS)
 def episode_quality(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
     """One row holds the findings of one episode: what is suspect, in which stream and frames, and how badly."""
     checked = robomind.stage(context, check_episodes)
@@ -49,7 +52,7 @@ def episode_quality(context: dg.AssetExecutionContext, robomind: Robomind) -> me
     unread = [[key] for key in checked.unread]
     checks.append(metadata.warning("pictures_read", "episodes whose pictures could not be read", ["Episode"], unread))
     return metadata.materialized(
-        robomind.run(context),
+        robomind.open(context),
         QualityRow.table,
         len(checked.rows),
         checks,

@@ -6,7 +6,7 @@ import dagster as dg
 from pydantic import Field
 
 from robomind_assets.defs import metadata
-from robomind_assets.defs.partitions import dataset_asset
+from robomind_assets.defs.declaration import dataset_asset
 from robomind_assets.defs.resources import Robomind
 from robomind_assets.execution.context import BuildContext
 from robomind_assets.media.video_encoding import Encoding
@@ -25,14 +25,18 @@ class ExportConfig(dg.Config):
     image_size: str | None = Field(None, description="HEIGHTxWIDTH. Default: each camera's usual size.")
 
 
-@dataset_asset(deps=["release"], kind="parquet")
+@dataset_asset(deps=["release"], kind="parquet", config=ExportConfig, on_request=True)
 def lerobot_export(context: dg.AssetExecutionContext, robomind: Robomind, config: ExportConfig) -> metadata.Result:
-    """One row is one frame of a standard LeRobot v3 dataset: the release's default episodes, in true colour."""
+    """One row is one frame of a standard LeRobot v3 dataset: the release's default episodes, in true colour.
+
+    "Materialize all" leaves it out: select it alone.
+    """
     exported = robomind.stage(context, partial(_export, config), lock=False)
     return dg.MaterializeResult(
         metadata={
             "dagster/row_count": exported.frames,
             "dagster/uri": exported.path,
+            "path": dg.MetadataValue.path(exported.path),
             "release": exported.release,
             "new": exported.new,
             "episodes": exported.episodes,

@@ -1,0 +1,99 @@
+"""Declared assets as Dagster's, with every name under one key prefix so that two warehouses can share a project."""
+
+import inspect
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import dagster as dg
+
+from robomind_assets.defs import metadata, partitions
+from robomind_assets.defs.declaration import DatasetAsset
+from robomind_assets.model.errors import RobomindError, unknown
+
+BUILD_JOB = "build_release"
+
+
+@dataclass(frozen=True)
+class Graph:
+    declared: tuple[DatasetAsset, ...]
+    prefix: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        names = [asset.name for asset in self.declared]
+        for asset in self.declared:
+            if names.count(asset.name) > 1:
+                raise RobomindError(f"Two assets are named {asset.name}. Rename one of them.")
+            for name in (*asset.deps, *asset.before):
+                if name not in names:
+                    raise unknown("asset", name, names)
+
+    def key(self, asset: str) -> dg.AssetKey:
+        return dg.AssetKey([*self.prefix, asset])
+
+    def name(self, plain: str) -> str:
+        """Of a job, a sensor, a resource or anything else whose name must be unique in a Dagster project."""
+        return "_".join([*self.prefix, plain])
+
+    def partitions(self, partition: str = "dataset") -> dg.DynamicPartitionsDefinition:
+        return partitions.AnyName(name=self.name(f"robomind_{partition}"))
+
+    def deps(self, asset: DatasetAsset) -> list[str]:
+        return [*asset.deps, *(other.name for other in self.declared if asset.name in other.before)]
+
+    def upstream(self, names: Sequence[str]) -> set[str]:
+        """The named assets, and all that they are made from."""
+        parents = {parent for asset in self.declared if asset.name in names for parent in self.deps(asset)}
+        return {*names, *(self.upstream(list(parents)) if parents else ())}
+
+    @cached_property
+    def assets(self) -> list[dg.AssetsDefinition]:
+        return [self.define(asset) for asset in self.declared]
+
+    def job(self, name: str, assets: Sequence[str], description: str | None = None) -> Any:
+        # Stages have their own workers. A process per step would add seconds to each and let other runs in between.
+        selection = dg.AssetSelection.assets(*map(self.key, assets))
+        return dg.define_asset_job(
+            self.name(name), selection, description=description, executor_def=dg.in_process_executor
+        )
+
+    def define(self, asset: DatasetAsset) -> dg.AssetsDefinition:
+        key, partitions_def = self.key(asset.name), self.partitions(asset.partition)
+        # Unpartitioned, a check would show whichever dataset was built last.
+        with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+            checks = [
+                dg.AssetCheckSpec(name, asset=key, description=description, partitions_def=partitions_def)
+                for name, description in asset.checks
+            ]
+
+        @dg.asset(
+            key=key,
+            deps=[self.key(name) for name in self.deps(asset)],
+            description=asset.description and inspect.cleandoc(asset.description),
+            code_version=asset.code_version,
+            check_specs=checks,
+            config_schema=asset.config and asset.config.to_config_schema().as_field(),
+            partitions_def=partitions_def,
+            group_name=self.name("robomind"),
+            kinds={asset.kind},
+            required_resource_keys={self.name("robomind")},
+            output_required=not asset.optional,
+        )
+        def compute(context: dg.AssetExecutionContext) -> Iterator[metadata.Result]:
+            if asset.on_request and self._selects_everything(context):
+                context.log.info(f'"Materialize all" leaves out {asset.name}. Select it alone to materialize it.')
+                return
+            config = [asset.config(**context.op_execution_context.op_config)] if asset.config else []
+            result = asset.function(context, getattr(context.resources, self.name("robomind")), *config)
+            if result is not None:
+                yield metadata.under_prefix(result, self.prefix)
+            elif not asset.optional:
+                yield dg.MaterializeResult()
+
+        return compute
+
+    def _selects_everything(self, context: dg.AssetExecutionContext) -> bool:
+        everything = {self.key(asset.name) for asset in self.declared if asset.on_request} | {self.key("release")}
+        return everything <= context.job_def.asset_layer.selected_asset_keys

@@ -1,0 +1,40 @@
+"""One dataset, open for the length of one run."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from robomind_assets.execution.context import BuildContext, open_build, warehouse_errors
+from robomind_assets.execution.progress import Progress
+from robomind_assets.settings import Settings
+
+R = TypeVar("R")
+
+
+class Session:
+    """Its stages share one engine and what has been read. `results` holds what each returned, by its asset's name."""
+
+    def __init__(self, settings: Settings, dataset: str, progress: Progress) -> None:
+        self.settings, self.progress = settings, progress
+        self.results: dict[str, Any] = {}
+        self._opened, self._lock = ExitStack(), ExitStack()
+        self.build = self._unlocked = self._opened.enter_context(open_build(settings, dataset, progress, lock=False))
+
+    def set_lock(self, held: bool) -> None:
+        with warehouse_errors(self.settings.warehouse):
+            if held and not self.build.locked:
+                self.build = self._lock.enter_context(self._unlocked.writing())
+            elif not held:
+                self.build = self._unlocked
+                self._lock.close()
+
+    def run(self, asset: str, stage: Callable[[BuildContext], R], lock: bool) -> R:
+        self.set_lock(lock)
+        with warehouse_errors(self.settings.warehouse):
+            result = self.results[asset] = stage(self.build)
+        return result
+
+    def close(self) -> None:
+        # The engine stops first: no worker may write once the lock is released.
+        with warehouse_errors(self.settings.warehouse), self._lock:
+            self._opened.close()
