@@ -283,6 +283,8 @@ class ReleasedEpisode(Record):
     digest: str
     linked_path: str | None
     renditions: Annotated[list[str], "Sizes stored, as HEIGHTxWIDTH"]
+    other_instructions: Annotated[list[str], "Further wordings of the instruction"] = field(default_factory=list)
+    own_columns: Annotated[str, "The user's own values for the episode by column name, as JSON"] = ""
 
     @property
     def streams(self) -> Layout:

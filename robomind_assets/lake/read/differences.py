@@ -7,6 +7,8 @@ from robomind_assets.lake import paths
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.records import ReleasedEpisode
 
+LABELS = ("task", "instruction", "other_instructions", "description", "split", "success", "steps", "fps", "own_columns")
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -42,7 +44,7 @@ def between(old: Release, new: Release) -> Difference:
         removed=[key for key in before if key not in after],
         replaced=changed("digest"),
         reinterpreted=where(lambda was, now: was.digest == now.digest and was.layout != now.layout),
-        relabelled=changed("task", "instruction", "description", "split", "success", "steps", "fps"),
+        relabelled=changed(*LABELS),
         excluded=where(lambda was, now: was.excluded is None and now.excluded is not None),
         restored=where(lambda was, now: was.excluded is not None and now.excluded is None),
         trimmed=where(lambda was, now: _cut(was) != _cut(now)),

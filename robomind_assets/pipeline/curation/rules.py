@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from robomind_assets.dataset import filters
+from robomind_assets.dataset.own_columns import with_own_columns
 from robomind_assets.lake.schemas import schema_of
 from robomind_assets.model.records import ReleasedEpisode
 from robomind_assets.settings.curation import Curation
@@ -30,7 +31,10 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
         rows.update({key: replace(rows[key], excluded=rule) for key in keys if rows[key].excluded is None})
 
     for pattern, instruction in rules.instruction.items():
-        rows |= {key: replace(rows[key], instruction=instruction) for key in named("instruction", pattern)}
+        rows |= {
+            key: replace(rows[key], instruction=instruction, other_instructions=[])
+            for key in named("instruction", pattern)
+        }
     for pattern, split in rules.split.items():
         rows |= {key: replace(rows[key], split=split) for key in named("split", pattern)}
     if rules.trim_idle:
@@ -50,7 +54,7 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
             rule, noted(rule, [key for key, row in rows.items() if any(each["kind"] == kind for each in row.findings)])
         )
     if rules.exclude_where:
-        table = pa.Table.from_pylist([vars(row) for row in rows.values()], schema_of(ReleasedEpisode))
+        table = with_own_columns(pa.Table.from_pylist([vars(row) for row in rows.values()], schema_of(ReleasedEpisode)))
         for condition in rules.exclude_where:
             rule, keys = f"exclude_where {condition!r}", list(rows)
             exclude(rule, noted(rule, [keys[i] for i in np.flatnonzero(filters.matching(table, condition))]))
