@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from robomind_assets import settings, storage
 from robomind_assets.dataset.reader import ReleaseReader
 from robomind_assets.imports import require
+from robomind_assets.lake import paths
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.errors import unknown
 
@@ -58,5 +59,14 @@ def open(
 
     `storage_options` reach linked sources in an object store.
     """
-    location = settings.load().warehouse if warehouse is None else storage.absolute(warehouse)
-    return Dataset(Release(location, dataset, release), storage_options)
+    return Dataset(Release(_location(warehouse), dataset, release), storage_options)
+
+
+def datasets(warehouse: str | os.PathLike[str] | None = None) -> list[str]:
+    """The names of the datasets that have a release in a warehouse."""
+    location = _location(warehouse)
+    return sorted(name for name in paths.built_datasets(location) if paths.release_names(location, name))
+
+
+def _location(warehouse: str | os.PathLike[str] | None) -> str:
+    return settings.load().warehouse if warehouse is None else storage.absolute(warehouse)

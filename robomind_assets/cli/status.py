@@ -10,7 +10,7 @@ from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, coun
 if TYPE_CHECKING:
     from robomind_assets.maintenance.status import Status
 
-MOST_RELEASES_SHOWN = 5
+MOST_RELEASES_SHOWN, MOST_TASKS_SHOWN = 5, 10
 FINDINGS_EXIT_CODE = 3
 
 
@@ -54,6 +54,10 @@ def assumed_rate(dataset: str, fps: float) -> str:
     )
 
 
+def _hours(hours: float) -> str:
+    return f"{hours:,.2f}" if hours >= 0.1 else f"{hours:.4f}"
+
+
 def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iterator[str]:
     from rich.filesize import decimal
 
@@ -69,6 +73,10 @@ def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iter
         yield f"  {each.name}  {when} UTC  {count(each.episodes, 'episode')}, {count(each.frames, 'frame')}"
     left_out = {"failed": found.failed, "excluded": found.excluded, "without a usual camera": found.lacking_cameras}
     yield f"  Episodes to train on: {counts(found.splits)}"
+    yield f"  Hours to train on: {_hours(sum(found.hours.values()))}"
+    yield from (f"    {_hours(hours):>8}  {task}" for task, hours in list(found.hours.items())[:MOST_TASKS_SHOWN])
+    if (hidden := len(found.hours) - MOST_TASKS_SHOWN) > 0:
+        yield f"    ({count(hidden, 'more task')}; --json lists them)"
     yield f"  Left out: {counts(left_out | {'rejected': len(found.rejected)})}"
     yield f"  Episodes with findings: {counts(found.findings)}"
     if found.assumed_fps:

@@ -1,6 +1,7 @@
 """One release of one dataset, as far as it can be read without torch."""
 
-from typing import Any
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +9,15 @@ import pyarrow as pa
 from robomind_assets import storage
 from robomind_assets.dataset.columns import with_assumed_rate
 from robomind_assets.dataset.normalizer import Normalizer
+from robomind_assets.dataset.own_columns import with_own_columns
+from robomind_assets.lake import paths
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.layout import Array
+from robomind_assets.model.records import ReleasedEpisode
+
+if TYPE_CHECKING:
+    from robomind_assets.dataset.episode import EpisodeView
 
 INTERNAL_COLUMNS = ["layout", "first_row_id", "digest"]
 
@@ -47,7 +54,31 @@ class ReleaseReader:
     def episodes(self) -> pa.Table:
         """Every complete episode, in index order. `default` marks those that `windows` takes unless told otherwise."""
         episodes = self.source.episodes.drop_columns(INTERNAL_COLUMNS)
-        return episodes.append_column("fps_assumed", pa.array(with_assumed_rate(self.source)))
+        return with_own_columns(episodes.append_column("fps_assumed", pa.array(with_assumed_rate(self.source))))
+
+    def releases(self) -> list[str]:
+        """The names of the dataset's releases, oldest first."""
+        return paths.release_names(self.source.warehouse, self.name)
+
+    def episode(self, episode: int | str) -> "EpisodeView":
+        """One episode, by its index or key, as NumPy arrays by column name. Pictures are decoded when indexed.
+
+        It holds the frames that curation keeps. A notebook shows it as a video.
+        """
+        from robomind_assets.dataset.episode import EpisodeView
+
+        position = self._position(episode)
+        (info,) = self.episodes().slice(position, 1).to_pylist()
+        return EpisodeView(self.source, self.storage_options, position, info)
+
+    def sql(self, query: str) -> pa.Table:
+        """Run a query, in Polars' SQL, on the tables `episodes` and `frames`. They join on `episode_index`.
+
+        Excluded episodes and trimmed frames are in neither, and no picture is read.
+        """
+        from robomind_assets.dataset.sql import run_query
+
+        return run_query(self.source, self.episodes(), query)
 
     def rejected(self) -> pa.Table:
         """The `episode_key` and `reason` of each source that could not be used."""
@@ -69,13 +100,12 @@ class ReleaseReader:
 
     def episode_arrays(self, episode: int | str) -> dict[str, Array]:
         """What an episode holds beside its frames, such as full-rate signals. Takes its index or its key."""
-        rows = self.source.rows()
-        row = next((each for each in rows if episode in (each.episode_index, each.episode_key)), None)
-        if row is None:
-            raise unknown(
-                "episode",
-                episode,
-                [each.episode_key if isinstance(episode, str) else each.episode_index for each in rows],
-            )
+        row = ReleasedEpisode(**self.source.episodes.slice(self._position(episode), 1).to_pylist()[0])
         (group,) = self.source.groups([row])
         return {array.name: group.array(row, array) for array in row.streams.arrays}
+
+    def _position(self, episode: int | str) -> int:
+        known = self.source.episodes["episode_key" if isinstance(episode, str) else "episode_index"].to_pylist()
+        if isinstance(episode, bool) or not isinstance(episode, str | Integral) or episode not in known:
+            raise unknown("episode", episode, known)
+        return int(known.index(episode))

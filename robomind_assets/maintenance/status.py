@@ -1,6 +1,6 @@
 """How a dataset stands: its releases, its size and the health of its latest release."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import pyarrow.fs as pafs
@@ -9,7 +9,7 @@ from robomind_assets import storage
 from robomind_assets.lake import paths
 from robomind_assets.lake.read import differences
 from robomind_assets.lake.read.release import Release
-from robomind_assets.model.records import ReleaseRow
+from robomind_assets.model.records import ReleasedEpisode, ReleaseRow
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Status:
     """Counts are of episodes in the latest release. `findings` leaves out the episodes that curation excludes.
 
     `assumed_fps` is the rate given to episodes for which neither the files nor the settings state one.
+    `hours` are of the frames to train on in every split, by task, the longest first.
     """
 
     dataset: str
@@ -41,6 +42,7 @@ class Status:
     compared: tuple[str, str] | None = None
     difference: differences.Difference | None = None
     assumed_fps: float | None = None
+    hours: dict[str, float] = field(default_factory=dict)
 
 
 def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None) -> Status:
@@ -73,4 +75,12 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
         compared=compare,
         difference=differences.between(*(Release(warehouse, dataset, name) for name in compare)) if compare else None,
         assumed_fps=next((each.fps for each in episodes if each.streams.fps_assumed), None),
+        hours=_hours_by_task([episode for episode in episodes if episode.default]),
     )
+
+
+def _hours_by_task(episodes: list[ReleasedEpisode]) -> dict[str, float]:
+    hours: dict[str, float] = defaultdict(float)
+    for episode in episodes:
+        hours[episode.task] += (episode.stop_frame - episode.start_frame) / episode.fps / 3600
+    return dict(sorted(hours.items(), key=lambda item: (-item[1], item[0])))
