@@ -168,6 +168,13 @@ def test_another_recording_with_the_same_key_replaces_nothing():
     ]
 
 
+def test_a_file_that_changed_while_its_folder_moved_replaces_its_episode():
+    states = cups(3)
+    build("data"), Path("data").rename("disk")
+    states[1] = episode("disk/cups/episode_1.hdf5", 7)
+    assert (build("disk").missing, served()) == (0, named(states))
+
+
 def shown(name=None):
     """The numbers that the release's LeRobot episodes were recorded with, by key, but for those excluded."""
     release = rm.open("wh", name).source

@@ -7,6 +7,7 @@ import hashlib
 import os
 import random
 import shutil
+from collections import defaultdict
 from contextlib import chdir, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -168,9 +169,11 @@ class History:
         listed = self.listed(data)
         unseen = [each for each in self.episodes if each.recording not in listed.values()]
         known = {each.recording: each for each in self.episodes}
+        before = [(each.path, each) for each in self.episodes]
         for recording in listed.values():
             if recording in known and listed.get(known[recording].path) != recording:
                 known[recording].path = self.source_of(known[recording], listed)
+        self.follow_root(before, listed, unseen)
         for path, recording in listed.items():
             if not recording or recording in known:
                 continue
@@ -189,6 +192,20 @@ class History:
             if prune and each.path.is_relative_to(data) and each.path not in listed:
                 self.episodes.remove(each)
                 self.pruned[each.recording] = each
+
+    def follow_root(self, before, listed, unseen):
+        """A changed file is in its old place if most of its neighbours came along from the same root."""
+        moves = defaultdict(list)
+        for path, each in before:
+            if (now := self.root.joinpath(*path.parts[-7:])) != path and now in listed:
+                moves[path.parents[6]].append((now, each))
+        for pairs in moves.values():
+            if 2 * sum(each.path == now for now, each in pairs) > len(pairs):
+                taken = {path for path, _ in before}
+                known = {each.recording for each in self.episodes} | set(self.pruned)
+                for now, each in pairs:
+                    if each in unseen and now not in taken and listed[now] not in known:
+                        each.path = now
 
     def source_of(self, episode, listed):
         """Of several copies, the product may follow any."""

@@ -82,7 +82,7 @@ def test_a_snapshot_and_its_tag_restore_each_other(built, tmp_path, kind, share)
         (["frame_ledger"], False, 0),
         (["frames"], True, 1),
         (["frame_ledger"], True, 1),
-        (["episodes", "raw_files", "train_statistics"], False, 1),
+        (["episodes", "raw_files", "train_statistics"], True, 1),
     ],
 )
 def test_a_torn_snapshot_without_a_tag_costs_its_step(unreleased, tmp_path, torn, collected, stored_again):

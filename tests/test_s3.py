@@ -261,7 +261,7 @@ def test_a_uri_with_credentials_is_refused_and_not_quoted(project, uri):
 @pytest.mark.parametrize("where", ["disk", "s3"])
 def test_racing_builds_lose_no_commit_and_store_nothing_twice(project, request, where):
     warehouse = request.getfixturevalue("s3") if where == "s3" else str(project.warehouse)
-    paths = [project.add(name, task=task) for task in ("own0", "own1", "shared") for name in "ab"]
+    paths = [project.add(f"{task}{name}", task=task) for task in ("own0", "own1", "shared") for name in "ab"]
     project.configure("", top="commit_seconds = 0")
     # Each build sees the shared task and one of its own, so a lost commit would lose episodes.
     for racer in "01":
@@ -299,8 +299,7 @@ def test_the_lease_admits_one_writer_at_a_time(s3, monkeypatch):
 
 def test_a_live_writer_keeps_its_lease_and_a_dead_one_loses_it(s3):
     script = f"""
-from robomind_assets.lake import integrity, lease
-from robomind_assets.lake.integrity import Inspector
+from robomind_assets.storage import lease
 lease.LEASE_SECONDS = 2
 print(lease.Lease("{s3}/x.db", ".lock").acquire(0), flush=True)
 input()

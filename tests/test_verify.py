@@ -143,6 +143,7 @@ def test_a_build_that_replaces_a_damaged_release_does_not_compare_itself_with_it
 
 def test_without_its_source_a_damaged_episode_is_left_out_until_it_is_whole(built):
     project, paths = built
+    project.build()  # The episodes follow their sources into this copy of the project.
     payload = jpegs(paths[1])[0]
     blob, original = holding(project, payload), paths[1].rename(project.root / "away")
     flip(blob, payload)

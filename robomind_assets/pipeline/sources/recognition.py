@@ -46,6 +46,7 @@ def recognise(build: BuildContext, files: Sequence[RawFile], known: Sequence[Kno
     matcher.follow_renamed()
     matcher.compare_contents()
     matcher.follow_moved()
+    matcher.follow_folders()
     matcher.assign_rest()
     return [matcher.assigned[place(raw)] for raw in files]
 
@@ -135,6 +136,19 @@ class _Matcher:
                 free = [each for each in self._candidates(raw) if each.key not in self._holders and test(raw, each)]
                 if free:
                     self._assign(raw, min(free, key=lambda each: each is not self._at.get(place(raw))).key)
+
+    def follow_folders(self) -> None:
+        """Where most of a folder's files turn up in another under their old names, the folder itself has moved."""
+        named = {episode.source.name: episode for episode in self._at.values() if episode.source}
+        moves: dict[tuple[str, str], list[tuple[RawFile, KnownEpisode]]] = defaultdict(list)
+        for raw in (*self.assigned.values(), *self._pending.values()):
+            if (episode := named.get(raw.name)) and episode.source and episode.source.path != raw.path:
+                moves[episode.source.path.removesuffix(raw.name), raw.path.removesuffix(raw.name)].append(
+                    (raw, episode)
+                )
+        for pairs in moves.values():
+            if 2 * sum(raw is self._holders.get(episode.key) for raw, episode in pairs) > len(pairs):
+                self._at |= {place(raw): episode for raw, episode in pairs if place(raw) not in self._at}
 
     def assign_rest(self) -> None:
         """A second copy is set aside, a changed file replaces its episode, and any other file is a new episode."""

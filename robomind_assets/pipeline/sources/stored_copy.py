@@ -104,6 +104,8 @@ def episodes_with_frames(rows: Iterable[EpisodeRow], entries: Mapping[str, Ledge
         if not describes(row, entry) and row.stored_description:
             row = replace(row, **json.loads(row.stored_description))
             row = replace(row, layout=row.source_layout)
+        # Recovery can take the ledger back to an earlier file with the same streams.
+        row = replace(row, fingerprint=entry.fingerprint)
         if describes(row, entry):
             found[row.episode_key] = StoredEpisode(row if row.layout else replace(row, layout=row.source_layout), entry)
     return found
