@@ -72,7 +72,7 @@ def link(project: Project, corpus: Path, files: Iterable[Path]) -> None:
 def build_each(project: Project, corpus: Path, files: Iterable[Path]) -> None:
     for file in files:
         link(project, corpus, [file])
-        assert project.build()["store_frames"].stored == 1
+        assert project.build()["frames"].stored == 1
 
 
 def later_steps(project: Project, corpus: Path, one_more: Path, verify: bool) -> Costs:

@@ -11,16 +11,9 @@ import numpy as np
 
 import robomind_assets as rm
 from robomind_assets import demo, settings
+from robomind_assets.defs.in_process import materialize
 from robomind_assets.execution.context import open_build
 from robomind_assets.lake.database import Database
-from robomind_assets.pipeline.canonical_actions import derive_canonical_actions
-from robomind_assets.pipeline.episode_quality import check_episodes
-from robomind_assets.pipeline.episodes import describe_episodes
-from robomind_assets.pipeline.frames import store_frames
-from robomind_assets.pipeline.raw_files import list_raw_files
-from robomind_assets.pipeline.release import publish_release
-from robomind_assets.pipeline.renditions import make_renditions
-from robomind_assets.pipeline.train_statistics import refresh_train_statistics
 
 CHECKOUT = Path(__file__).parent.parent
 SHARED = CHECKOUT.parent / "shared"
@@ -35,16 +28,6 @@ OFFLINE = [
     "--disable-quic",
     "--no-first-run",
 ]
-STAGES = (
-    list_raw_files,
-    describe_episodes,
-    store_frames,
-    derive_canonical_actions,
-    check_episodes,
-    make_renditions,
-    refresh_train_statistics,
-    publish_release,
-)
 
 
 def scene(random, size):
@@ -112,10 +95,9 @@ class Project:
     def run(self, **options):
         return open_build(self.settings(**options), self.dataset)
 
-    def build(self, stages=STAGES, **options):
-        """Run the stages without Dagster, which is quicker, and return each one's result by its name."""
-        with self.run(**options) as run:
-            return {stage.__name__: stage(run) for stage in stages}
+    def build(self, *assets, **options):
+        """Build as `rm.build` does, or only some assets, such as "*frames". Returns each stage's result by asset."""
+        return materialize(self.settings(**options), self.dataset, assets).results
 
     def open(self, release=None):
         return rm.open(self.warehouse, self.dataset, release)

@@ -6,7 +6,7 @@ import numpy as np
 
 from robomind_assets.media.clips import ClipReader
 from tests import inputs
-from tests.factories import STAGES, Project
+from tests.factories import Project
 
 
 def project_of(root, write, settings=""):
@@ -18,8 +18,8 @@ def project_of(root, write, settings=""):
     return project
 
 
-def build(project, stages=STAGES, **options):
-    return project.build(stages, **{"workers": 1} | options)
+def build(project, *assets, **options):
+    return project.build(*assets, **{"workers": 1} | options)
 
 
 def codes_shown(data, position, key=inputs.CAM, rendition=None):

@@ -322,7 +322,7 @@ def test_the_report_runs_real_rounds_and_appends_a_row(built, pair):
     assert (row.parity, row.release, row.losses) == (True, "v1", pair[0].losses)
     assert [(len(each["hdf5"]), len(each["paimon"])) for each in row.ratios] == [(3, 3)] * len(METRICS)
     assert printed["page"] == f"{built.warehouse}/reports/{built.dataset}.benchmark.html"
-    assert not built.build()["publish_release"].new
+    assert not built.build()["release"].new
 
 
 def materialize(project):

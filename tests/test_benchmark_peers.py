@@ -12,17 +12,11 @@ pytest.importorskip("torch")
 
 from benchmarks.peers import compare_readers, stores
 from benchmarks.peers.readers import Field
-from robomind_assets.execution.context import open_build
+from robomind_assets.building import build_dataset
 from robomind_assets.model.errors import RobomindError
-from tests.factories import STAGES, Project, robomind
+from tests.factories import Project, robomind
 
 SMALL = "benchmark = {horizon = 3, batch_size = 2}"
-
-
-def build(settings, name):
-    with open_build(settings, name) as run:
-        for stage in STAGES:
-            stage(run)
 
 
 def run(project, *keys, note=print):
@@ -30,7 +24,7 @@ def run(project, *keys, note=print):
     lines, rivals = {key: compare_readers.LINES[key] for key in ("ours", *keys)}, {"ours": keys}
     with mock.patch.dict(os.environ), mock.patch.multiple(compare_readers, LINES=lines, RIVALS=rivals):
         return compare_readers.compare_readers(
-            project.settings(), project.dataset, project.root / "work", 2, 0, build, note
+            project.settings(), project.dataset, project.root / "work", 2, 0, build_dataset, note
         ).markdown()
 
 

@@ -11,7 +11,7 @@ import pytest
 import robomind_assets as rm
 from robomind_assets.model.records import EpisodeRow
 from tests import oracle
-from tests.factories import CAMERAS, STAGES
+from tests.factories import CAMERAS
 
 both_modes = pytest.mark.parametrize("link", [False, True], ids=["copy", "link"])
 
@@ -60,7 +60,7 @@ def test_a_release_equals_its_files_and_a_rerun_writes_nothing(project, link):
     before = project.files()
     results = project.build()
     assert project.files() == before
-    assert (results["list_raw_files"].opened, results["publish_release"].new) == (0, False)
+    assert (results["raw_files"].opened, results["release"].new) == (0, False)
 
 
 @both_modes
@@ -69,9 +69,9 @@ def test_only_new_episodes_are_processed_and_indexes_hold(project, link):
     project.build(link=link)
     new = project.add("a")
     results = project.build()
-    assert results["list_raw_files"].opened == results["store_frames"].stored == 1
-    assert results["derive_canonical_actions"].updated == 1
-    assert results["store_frames"].link == link
+    assert results["raw_files"].opened == results["frames"].stored == 1
+    assert results["canonical_actions"].updated == 1
+    assert results["frames"].link == link
     assert_holds(project, [*old, new])
     assert_holds(project, old, "v1")
 
@@ -81,7 +81,7 @@ def test_a_changed_file_replaces_its_episode_in_one_commit(project):
     project.build()
     first, snapshot = read_frames(project), project.db.snapshot("frames").id
     project.add("b", seed=7, frames=20)
-    project.build(STAGES[:3])
+    project.build("*frames")
     assert project.db.snapshot("frames").id == snapshot + 1
     assert read_frames(project)["episode_index"].to_pylist() == [0] * 12 + [1] * 20 + [2] * 12
     project.build()
@@ -95,14 +95,14 @@ def test_a_file_that_was_only_touched_is_not_stored_again(project, link):
     project.build(link=link)
     os.utime(path, ns=(1, 1))
     results = project.build()
-    assert (results["store_frames"].stored, results["publish_release"].new) == (0, False)
+    assert (results["frames"].stored, results["release"].new) == (0, False)
 
 
 def test_a_missing_source_stays_until_pruned_and_keeps_its_index(project):
     a, b = project.add("a"), project.add("b")
     project.build()
     b.unlink()
-    assert not project.build()["publish_release"].new
+    assert not project.build()["release"].new
     project.build(prune=True)
     assert_holds(project, [a])
     c = project.add("c")
@@ -137,7 +137,7 @@ def test_copied_sources_can_all_be_deleted(project):
     linked.symlink_to(blob)
     project.build()
     blob.unlink()  # As when a Hugging Face cache is cleared.
-    assert not project.build()["publish_release"].new
+    assert not project.build()["release"].new
     shutil.rmtree(project.data)
     project.configure('curation = { exclude = "*/b/*" }')
     (built,) = rm.build(warehouse=project.warehouse, datasets=[project.dataset], config=project.config)
@@ -153,7 +153,7 @@ def test_a_new_recipe_rewrites_no_picture_and_needs_no_source(project):
     gone.unlink()
     project.configure('action = "next_state"')
     results = project.build()
-    assert (results["list_raw_files"].opened, results["store_frames"].stored) == (0, 0)
+    assert (results["raw_files"].opened, results["frames"].stored) == (0, 0)
     assert project.files("*.blob") == blobs
     shifted = [np.concatenate([each[1:], each[-1:]]) for each in states]
     assert np.array_equal(read_frames(project)["action"].to_pylist(), np.concatenate(shifted))
@@ -191,10 +191,14 @@ def test_a_release_is_refused_while_a_stage_is_behind(project):
     project.add("a")
     project.build()
     project.add("b")
-    for done, behind in ((2, "frames"), (3, "canonical_actions"), (6, "train_statistics")):
-        project.build(STAGES[:done])
+    for done, behind in (
+        (["*episodes"], "frames"),
+        (["*frames"], "canonical_actions"),
+        (["*canonical_actions", "episode_quality", "renditions"], "train_statistics"),
+    ):
+        project.build(*done)
         with pytest.raises(rm.RobomindError, match=f"`{behind}` is behind"):
-            project.build(STAGES[-1:])
+            project.build("release")
     assert project.open().release == "v1"
 
 
@@ -203,7 +207,7 @@ def test_a_moved_data_root_is_relinked_for_old_releases_too(project):
     project.build(link=True)
     project.data = project.data.rename(project.root / "moved")
     results = project.build()
-    assert (results["store_frames"].relinked, results["store_frames"].stored) == (1, 0)
+    assert (results["frames"].relinked, results["frames"].stored) == (1, 0)
     assert_holds(project, list(project.data.rglob("*.hdf5")))
 
 

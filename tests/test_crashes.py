@@ -22,15 +22,25 @@ import h5py
 import pytest
 
 import robomind_assets as rm
+from robomind_assets.execution.session import Session
 from robomind_assets.pipeline import frames as frames_stage
 from tests import faults
-from tests.factories import STAGES, Project
+from tests.factories import Project
 from tests.faults import add, clone, content, releases
 
 KILLS, SEED = int(os.environ.get("KILLS", "5")), int(os.environ.get("KILL_SEED", "0"))
 # In an order that makes the first few rounds the most telling.
-TARGETS = [STAGES[number].__name__ for number in (2, 7, 3, 5, 1, 6, 4, 0)]
-TARGETS.insert(1, "gc")
+TARGETS = [
+    "frames",
+    "gc",
+    "release",
+    "canonical_actions",
+    "renditions",
+    "episodes",
+    "train_statistics",
+    "episode_quality",
+    "raw_files",
+]
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +84,16 @@ def _build_and_collect(project, doom):
                 if not doom[2]:
                     kill.join()
 
+    def run_watched(session, asset, *arguments, run=Session.run):
+        nonlocal stage
+        stage = asset
+        result = run(session, asset, *arguments)
+        stage = None
+        return result
+
+    Session.run = run_watched
     sys.addaudithook(watch)
-    with project.run(commit_seconds=0, prune=True, workers=1) as run:
-        for function in STAGES:
-            stage = function.__name__
-            function(run)
+    project.build(commit_seconds=0, prune=True, workers=1)
     stage = "gc"
     faults.gc(project, *releases(project)[:-1])
     if doom:
@@ -111,11 +126,11 @@ def assert_survives(project, told):
 
     results = project.build(prune=True)
     assert left == (
-        results["store_frames"].stored,
-        results["derive_canonical_actions"].updated,
-        results["make_renditions"].updated,
+        results["frames"].stored,
+        results["canonical_actions"].updated,
+        results["renditions"].updated,
     )
-    assert (releases(project)[-1], results["publish_release"].new) == (told.last, told.last not in published)
+    assert (releases(project)[-1], results["release"].new) == (told.last, told.last not in published)
     faults.gc(project)
     faults.assert_no_orphans(project)
     assert content(project, told.last) == final
@@ -184,19 +199,19 @@ def _build_while_a_source_changes(project, path, new_content):
 
     h5py.Dataset.__getitem__ = read_and_change
     faults.fork_worker()
-    project.build(STAGES[2:], workers=1)
+    project.build("frames*", workers=1)
 
 
 def test_a_source_that_changes_while_it_is_read(project):
     paths = [add(project, "a"), add(project, "b", seed=1), add(project, "c")]
     later = paths[1].read_bytes()
     add(project, "b")
-    project.build(STAGES[:2])
+    project.build("*episodes")
     assert faults.in_victim(_build_while_a_source_changes, project, paths[1], later) == 0
     faults.assert_holds(project, paths[::2])
     assert "changed or vanished" in project.open().rejected()["reason"][0].as_py()
     faults.assert_no_orphans(project)
-    assert project.build()["store_frames"].stored == 1
+    assert project.build()["frames"].stored == 1
     faults.assert_holds(project, paths)
 
 
@@ -216,16 +231,16 @@ def _build_with_a_deadly_file(project):
     os.environ["PYTHONPATH"] = str(project.root)
     exec(SEGFAULT, {})
     faults.fork_worker()
-    project.build(STAGES[2:], workers=1)
+    project.build("frames*", workers=1)
 
 
 def test_a_worker_that_dies_inside_hdf5(project):
     paths = [add(project, name) for name in ("a", "deadly")]
-    project.build(STAGES[:2])
+    project.build("*episodes")
     assert faults.in_victim(_build_with_a_deadly_file, project) == 0
     faults.assert_holds(project, paths[:1])
     assert "crashed" in project.open().rejected()["reason"][0].as_py()
-    assert project.build()["store_frames"].stored == 1
+    assert project.build()["frames"].stored == 1
     faults.gc(project)
     faults.assert_no_orphans(project)
     faults.assert_holds(project, paths)

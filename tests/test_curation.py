@@ -22,7 +22,7 @@ def test_rules_make_a_release_of_exactly_the_selection_and_can_be_undone(project
         trim = {{ "{project.key(b)}" = [2, 9] }}
         instruction = {{ "*/c/*" = "say <this>" }}
         split = {{ "*/d/*" = "val" }}""")
-    published = project.build()["publish_release"]
+    published = project.build()["release"]
     assert published.selection.unmatched_rules == ["exclude 'no/such/key'"]
     assert json.loads(published.release.rules)["exclude_where"] == ["frame_count > 15"]
     assert project.files("frames/bucket-0/*") == frames

@@ -57,7 +57,7 @@ def test_every_release_stays_and_the_bytes_are_those_reported(built):
     assert [path.name for path in folder(project, "frames").glob("snapshot/snapshot-*")] == ["snapshot-6"]
     assert {name: content(project, name) for name in releases(project)} == expected
     assert gc(project).files == 0
-    assert not project.build()["publish_release"].new
+    assert not project.build()["release"].new
 
 
 def test_dropping_releases_frees_dead_groups_and_other_engines_still_read(built):
@@ -93,7 +93,7 @@ def test_a_dropped_name_is_never_used_again(built):
     gc(project, "v3")
     assert project.open().release == "v2"
     results = project.build()
-    assert (results["store_frames"].stored, releases(project)) == (0, ["v1", "v2", "v4"])
+    assert (results["frames"].stored, releases(project)) == (0, ["v1", "v2", "v4"])
     faults.assert_holds(project, paths)
 
 
@@ -141,7 +141,7 @@ def test_after_a_run_that_died_between_two_commits(project, monkeypatch, dies_in
     assert freed["tags" if dies_in == "release" else "data"] > 0
     assert not project.files("tag-v2")
     faults.assert_no_orphans(project)
-    assert project.build()["store_frames"].stored == (dies_in == "frames")
+    assert project.build()["frames"].stored == (dies_in == "frames")
     faults.assert_holds(project, paths, "v2")
 
 
@@ -215,7 +215,7 @@ def test_repair_verify_and_gc_on_s3(project, s3):  # noqa: F811
     storage.write_bytes(blob, bytes(damaged))
     storage.write_bytes(f"{project.db.folder}/frames/snapshot/snapshot-2", b"")
     assert [each.episode_key for each in faults.verify(project).problems] == [project.key(path)]
-    assert project.build()["store_frames"].stored == 1
+    assert project.build()["frames"].stored == 1
     assert gc(project, "v1").freed_bytes_by_kind["data"] > len(damaged)
     assert not storage.exists(blob)
     verified = faults.verify(project)

@@ -371,7 +371,7 @@ def test_inspect_and_status_give_the_lines_for_the_rate_and_the_colours(tmp_path
 
     correction = next(line for line in shown.splitlines() if "lower row" in line).rpartition(": ")[2]
     project.configure(f"fps = 30\n{correction}")
-    assert project.build()["store_frames"].stored == 0
+    assert project.build()["frames"].stored == 0
     assert_recorded(project.open(), 0, 0)
     assert status(str(project.warehouse), "cups").assumed_fps is None
 

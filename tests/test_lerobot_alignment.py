@@ -17,7 +17,7 @@ from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import EpisodeRow
 from robomind_assets.pipeline.lerobot_export import export_lerobot
 from tests import faults, inputs
-from tests.factories import STAGES, Project
+from tests.factories import Project
 from tests.inputs import CAM, LISTED, codes, edit_table, episode, read_code
 from tests.lerobot_checks import lerobot_warnings
 from tests.lerobot_data import lerobot
@@ -100,7 +100,7 @@ def thinned_and_repeated(out):
 @pytest.mark.parametrize("link", [False, True])
 def test_every_reader_sees_the_same_pictures(tmp_path, link):
     project = project_of(tmp_path, thinned_and_repeated, f'renditions = ["{inputs.H - 8}x{inputs.W}"]')
-    build(project, STAGES, link=link)
+    build(project, link=link)
     if not link:
         shutil.rmtree(project.data)
     data = project.open()
@@ -245,5 +245,5 @@ def test_only_what_0_1_0_misaligned_is_stored_again(tmp_path):
     assert codes_shown(rm.open(project.warehouse), 1) == codes(1, 12)
     before = [row.fingerprint for row in project.db.rows(EpisodeRow)]
     assert [raw.fingerprint for raw in formats.raw_files(project.settings(), "cubes")] == before
-    assert build(project)["store_frames"].stored == 1
+    assert build(project)["frames"].stored == 1
     assert aligned_episodes(project) == dict.fromkeys(range(4), 12)

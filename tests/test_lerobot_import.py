@@ -18,7 +18,7 @@ from robomind_assets.media.clips import ClipReader
 from robomind_assets.model.errors import BadEpisode, RobomindError
 from robomind_assets.model.records import EpisodeRow
 from tests import lerobot_data
-from tests.factories import STAGES, Project, robomind
+from tests.factories import Project, robomind
 from tests.lerobot_data import DEPTH, JOINTS, TOP, WRIST, lerobot
 from tests.s3_server import s3, server, upload  # noqa: F401
 
@@ -50,8 +50,8 @@ def copy(made, tmp_path):
     return copy
 
 
-def build(project, stages=STAGES, **options):
-    return project.build(stages, **{"workers": 1} | options)
+def build(project, *assets, **options):
+    return project.build(*assets, **{"workers": 1} | options)
 
 
 def edit_info(root, change):
@@ -115,7 +115,7 @@ def read_episodes(project):
 )
 def test_samples_are_lerobots(made, copy, kind, link):
     project, _ = copy(kind)
-    build(project, STAGES, link=link)
+    build(project, link=link)
     pytest.importorskip("torch")
     windows = project.open().windows(columns=["*"], tail="pad")
     with lerobot() as LeRobotDataset:
@@ -165,7 +165,7 @@ def test_appending_stores_only_what_is_new(copy):
     build(project)
     lerobot_data.append(root, (4,))
     again = build(project)
-    assert (again["list_raw_files"].opened, again["store_frames"].stored) == (1, 1)
+    assert (again["raw_files"].opened, again["frames"].stored) == (1, 1)
     assert (shown(project.open()) == np.concatenate(list(map(played, sorted(root.rglob("*.mp4")))))).all()
 
 
@@ -181,9 +181,9 @@ def test_a_shared_file_that_grows_is_stored_again_only_if_linked(made, copy, lin
         for packet in list(source.demux(video=0))[:23]:
             packet.stream = stream
             shorter.mux(packet)
-    assert build(project, link=link)["store_frames"].stored == 2
+    assert build(project, link=link)["frames"].stored == 2
     shutil.copytree(made("h264"), root, dirs_exist_ok=True)
-    assert build(project)["store_frames"].stored == (3 if link else 1)
+    assert build(project)["frames"].stored == (3 if link else 1)
     assert (shown(project.open()) == played(root / VIDEO)).all()
 
 
@@ -192,7 +192,7 @@ def test_linked_video_follows_its_folder(copy):
     build(project, link=True)
     expected, before = played(root / VIDEO), project.open()
     project.data = project.data.rename(project.root / "moved")
-    moved = build(project)["store_frames"]
+    moved = build(project)["frames"]
     assert (moved.stored, moved.relinked, project.files("*.blob")) == (0, 3, {})
     assert (shown(project.open()) == expected).all()
     assert (before.windows()[10][TOP].permute(1, 2, 0).numpy() == expected[10]).all()
@@ -203,7 +203,7 @@ def test_files_that_disappear_remove_nothing(copy):
     build(project)
     shutil.rmtree(root / "videos")
     again = build(project)
-    assert (again["list_raw_files"].missing, again["publish_release"].new) == (3, False)
+    assert (again["raw_files"].missing, again["release"].new) == (3, False)
 
 
 def test_renditions_and_encoded_samples_of_video(copy):
@@ -281,7 +281,7 @@ QUIRKS = {
 def test_quirks_change_nothing(made, copy, quirk):
     project, root = copy("h264")
     QUIRKS[quirk](root)
-    build(project, STAGES)
+    build(project)
     data, original = project.open(), pq.read_table(made("h264") / DATA)
     assert (data.episodes()["frame_count"].to_pylist(), reasons(project)) == (list(LENGTHS), {})
     assert data.source.canonical("action").tolist() == original["action"].to_pylist()
@@ -380,7 +380,7 @@ LOSSES = {
 def test_whole_episodes_are_kept_and_the_rest_rejected_by_name(made, copy, message):
     project, root = copy("h264")
     LOSSES[message](root)
-    build(project, STAGES)
+    build(project)
     assert list(reasons(project)) == ["toy/episode_000002"]
     assert message in reasons(project)["toy/episode_000002"]
     assert (shown(project.open()) == played(made("h264") / VIDEO)[:23]).all()
@@ -399,9 +399,9 @@ def test_a_missing_v2_video_is_rejected_until_it_arrives(made, copy):
     project, root = copy("bottle v2.1")
     (video,) = root.rglob("episode_000001.mp4")
     video.unlink()
-    assert f"{video} is missing" in build(project, STAGES[:3])["describe_episodes"].rejected["toy/episode_000001"]
+    assert f"{video} is missing" in build(project, "*frames")["episodes"].rejected["toy/episode_000001"]
     shutil.copy(made("bottle v2.1") / video.relative_to(root), video)
-    assert build(project, STAGES[:3])["store_frames"].stored == 1
+    assert build(project, "*frames")["frames"].stored == 1
 
 
 def test_pictures_named_by_path_stay_inside_the_dataset(copy):
@@ -418,7 +418,7 @@ def test_pictures_named_by_path_stay_inside_the_dataset(copy):
 def test_a_row_group_that_episodes_share_is_decoded_once(copy, monkeypatch):
     project, root = copy("images")
     edit_table(root / DATA, lambda table: table)
-    build(project, STAGES[:2])
+    build(project, "*episodes")
     streams, iter_batches = [], pq.ParquetFile.iter_batches
     monkeypatch.setattr(rows, "_idle", type(rows._idle)(8))
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", lambda *a, **k: streams.append(a[3]) or iter_batches(*a, **k))
@@ -458,10 +458,10 @@ def test_the_append_contract(made, copy):
     edit_info(second, lambda info: info["features"]["action"].update(names={"motors": JOINTS}))
     edit_info(second, lambda info: info["features"][TOP].update(shape=[3, 64, 96]))
     project.configure(f'path = ["{first}", "{second}"]')
-    assert len(build(project)["list_raw_files"].duplicates) == 3
+    assert len(build(project)["raw_files"].duplicates) == 3
     edit_info(second, BREACHES["next.done is missing"])
     project.configure(f'path = ["{first}", "{second}"]\nignore = "next.done"')
-    assert build(project)["publish_release"].release.episode_count == 3
+    assert build(project)["release"].release.episode_count == 3
 
 
 def test_settings_choose_the_state_and_action(copy):
@@ -520,7 +520,7 @@ def test_from_an_object_store(made, s3, tmp_path, monkeypatch, link):  # noqa: F
     project.configure("\n".join([f'path = "{upload(root, f"{s3}/sets/toy")}"', *lines]))
     build(project, link=link)
     assert (shown(rm.open(project.warehouse, storage_options=options)) == played(root / VIDEO)).all()
-    assert not build(project)["publish_release"].new
+    assert not build(project)["release"].new
     for path in project.files("*.parquet"):
         assert options["secret_key"] not in str(pq.read_table(path).to_pylist())
 
@@ -535,7 +535,7 @@ def test_from_the_hubs_cache(made, tmp_path, monkeypatch):
     for revision, stored in (("a" * 40, 3), ("b" * 40, 0)):
         shutil.copytree(made("h264"), repo / "snapshots" / revision, copy_function=lambda a, b: Path(b).symlink_to(a))
         (repo / "refs/main").write_text(revision)
-        assert build(project)["store_frames"].stored == stored
+        assert build(project)["frames"].stored == stored
     assert project.open().episodes()["episode_key"][0].as_py() == "toy/episode_000000"
     with pytest.raises(RobomindError, match="hf://someone/toy@v9 cannot be fetched"):
         build(project, data="hf://someone/toy@v9")

@@ -15,7 +15,7 @@ from robomind_assets import formats
 from robomind_assets.media.clips import ClipReader
 from robomind_assets.model.errors import RobomindError
 from tests import inputs
-from tests.factories import STAGES, Project
+from tests.factories import Project
 from tests.inputs import CAM, H, W, edit_info, episode, three
 from tests.lerobot_inputs import aligned_episodes, build, project_of, rejections, with_matrix
 
@@ -72,13 +72,13 @@ def test_whole_episodes_are_aligned_and_the_rest_rejected(tmp_path, name):
 
 
 def test_hardware_timestamps(tmp_path):
-    project = built(tmp_path, inputs.hardware_timestamps, stages=STAGES)
+    project = built(tmp_path, inputs.hardware_timestamps)
     assert aligned_episodes(project) == WHOLE
     assert project.open().source.episodes["findings"].to_pylist() == [[], [], []]
 
 
 def test_repeated_component_names(tmp_path):
-    data = built(tmp_path, inputs.repeated_component_names, stages=STAGES).open()
+    data = built(tmp_path, inputs.repeated_component_names).open()
     assert data.source.episodes["findings"].to_pylist() == [[]] * 10
 
 
@@ -259,7 +259,7 @@ def test_a_dangling_link_is_a_source_that_is_gone(tmp_path, version, folder):
     build(project)
     (tmp_path / "blob").unlink()
     assert [raw.present for raw in formats.raw_files(project.settings(), "cubes")] == [True, False, True]
-    assert not build(project)["publish_release"].new
+    assert not build(project)["release"].new
 
 
 def test_sound_files_are_not_to_be_downloaded_again(tmp_path):

@@ -70,7 +70,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.releases[f"v{self.published}"] = self.stored
 
         results = self.project.build(prune=prune)
-        assert (results["store_frames"].stored, results["publish_release"].new) == (len(changed), new)
+        assert (results["frames"].stored, results["release"].new) == (len(changed), new)
         self.check(f"v{self.published}", self.stored)
 
     def collect(self, drop):

@@ -13,18 +13,16 @@ from robomind_assets import demo, formats
 from robomind_assets.defs.assets.episode_quality import FAMILIES
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import FINDING_KINDS
-from robomind_assets.pipeline.episode_quality import check_episodes
 from robomind_assets.quality.measurements import WEIGHTS
-from tests.factories import AGILEX, FRONT, STAGES, Project
+from tests.factories import AGILEX, FRONT, Project
 
-CHECKING = (*STAGES[:3], check_episodes)
 STATE, FRAMES, LAST = "observation.state", 120, 119
 COLOUR = "observations/rgb_images/camera_front"
 TIMED = 'timestamps = "clock"\n'
 
 
 def check(project, **options):
-    return project.build(CHECKING, **options)["check_episodes"]
+    return project.build("*episode_quality", **options)["episode_quality"]
 
 
 def places(rows):
@@ -247,7 +245,7 @@ def test_pictures_that_are_away_are_measured_when_they_return(project):
     path = record(project, "a", SIGNAL_FAULTS["step"][0])
     repaint(path, range(5), dark)
     record(project, "b")
-    project.build(STAGES[:3], link=True)
+    project.build("*frames", link=True)
     away = path.rename(project.root / "away")
     checked = check(project)
     assert (checked.unread, places(checked.rows)) == ([project.key(path)], {"a": {("jump", STATE, 49, 50)}})

@@ -99,8 +99,8 @@ def test_ray_and_local_builds_are_equal_with_shared_files_and_deleted_rows(proje
     project.add("episode_7", seed=1, depth=False)
     project.configure('renditions = ["16x24"]\naction = ["puppet/joint_effort_left", "puppet/joint_effort_right"]')
     built = build_both(prune=True)
-    assert (built["store_frames"].removed, built["store_frames"].stored) == (1, 1)
-    assert built["derive_canonical_actions"].updated == built["make_renditions"].updated == 11
+    assert (built["frames"].removed, built["frames"].stored) == (1, 1)
+    assert built["canonical_actions"].updated == built["renditions"].updated == 11
     efforts = [oracle.joined(path, ["puppet/joint_effort_left", "puppet/joint_effort_right"]) for path in paths]
     oracle.assert_statistics(project.open().statistics()["action"], efforts)
     assert not list(project.warehouse.rglob(".ray-probe*"))
@@ -145,7 +145,7 @@ def test_a_node_killed_in_mid_run_costs_and_duplicates_nothing(project, cluster,
     with cluster.worker_node(DOOMED=1) as node:
         built = project.build(**on_ray, commit_seconds=0)
         assert "raylet" in dict(node.dead_processes())
-    assert (built["store_frames"].stored, built["store_frames"].rejected) == (6, {})
+    assert (built["frames"].stored, built["frames"].rejected) == (6, {})
     assert capsys.readouterr().out == ""
     assert len(project.files("*.blob")) > 6 * 4, "the lost task had staged its files"
     assert frames(project.warehouse, AGILEX).num_rows == 72

@@ -7,7 +7,7 @@ import pytest
 import robomind_assets as rm
 from robomind_assets.lake.write import recovery
 from tests import faults
-from tests.factories import STAGES, Project
+from tests.factories import Project
 from tests.faults import add, clone, content, folder
 
 
@@ -27,7 +27,7 @@ def unreleased(built):
     project = clone(built[0], built[0].root / "unreleased")
     project.data = project.root / "data"
     paths = [add(project, name) for name in "abcd"]
-    project.build(STAGES[:-1])
+    project.build("*train_statistics", "renditions")
     return project, paths
 
 
@@ -67,7 +67,7 @@ def test_a_snapshot_and_its_tag_restore_each_other(built, tmp_path, kind, share)
     if kind == "snapshot":
         assert content(project, "v2") == expected
     results = project.build()
-    assert (results["store_frames"].stored, results["publish_release"].new) == (0, False)
+    assert (results["frames"].stored, results["release"].new) == (0, False)
     assert content(project, "v2") == expected
     assert repair(project) == []
     for table in tables(project):
@@ -93,7 +93,7 @@ def test_a_torn_snapshot_without_a_tag_costs_its_step(unreleased, tmp_path, torn
         tear(newest(project, table, "snapshot"))
     faults.assert_holds(project, unreleased[1][:3], "v2")
     results = project.build()
-    assert (results["store_frames"].stored, results["derive_canonical_actions"].updated) == (stored_again, 1)
+    assert (results["frames"].stored, results["canonical_actions"].updated) == (stored_again, 1)
     faults.assert_holds(project, unreleased[1])
     faults.gc(project)
     assert faults.verify(project).problems == []
@@ -106,13 +106,13 @@ def test_a_table_that_lost_all_its_snapshots_is_restored_before_gc_judges_it(bui
     with pytest.raises(rm.RobomindError, match="Without --dry-run"):
         faults.gc(project, dry_run=True)
     faults.gc(project)
-    assert project.build()["store_frames"].stored == 0
+    assert project.build()["frames"].stored == 0
     faults.assert_holds(project, built[1], "v2")
 
 
 def test_the_very_first_snapshots_torn(project):
     paths = [add(project, "a")]
-    project.build(STAGES[:3])
+    project.build("*frames")
     for table in ("frame_ledger", "raw_files"):
         tear(newest(project, table, "snapshot"), 0)
     project.build()
@@ -125,7 +125,7 @@ def test_torn_schemas(built, tmp_path):
         tear(newest(project, table, "schema"))
     used = newest(project, "frames", "schema")
     used.with_name("schema-9").write_text("")
-    assert not project.build()["publish_release"].new
+    assert not project.build()["release"].new
     faults.assert_holds(project, built[1])
 
     tear(used)
@@ -141,7 +141,7 @@ def test_a_tag_that_cannot_be_restored_gets_a_new_release(unreleased, tmp_path):
     tear(newest(project, "frames", "tag"))
     unreleased[1][3].rename(hidden := tmp_path / "hidden")
     try:
-        assert project.build(prune=True)["publish_release"].release.name == "v3"
+        assert project.build(prune=True)["release"].release.name == "v3"
     finally:
         hidden.rename(unreleased[1][3])
     faults.assert_holds(project, unreleased[1][:3])

@@ -37,8 +37,8 @@ def pictures(release, key, rendition=None):
 
 def build_stores_nothing(project):
     results = project.build()
-    assert (results["store_frames"].stored, results["derive_canonical_actions"].updated) == (0, 0)
-    assert results["make_renditions"].updated == 0
+    assert (results["frames"].stored, results["canonical_actions"].updated) == (0, 0)
+    assert results["renditions"].updated == 0
     faults.gc(project)
     assert faults.verify(project).problems == []
 
@@ -61,7 +61,7 @@ def test_both_releases_hold_their_sources_and_a_third_follows(unpacked):
     assert all(map(is_red, pictures(project.open("v2").source, FRONT, (8, 12)).transpose(0, 3, 1, 2)))
     build_stores_nothing(project)
     e = project.add("e", frames=6, size=(16, 24))
-    assert project.build()["store_frames"].stored == 1
+    assert project.build()["frames"].stored == 1
     assert_holds(None, [a, b, c, e])
 
 

@@ -32,7 +32,7 @@ def test_renditions_are_incremental_and_leave_the_originals(project, link):
     project.build()
     assert originals.items() < project.files("*.blob").items()
     paths.append(project.add("b", size=(96, 128)))
-    assert project.build()["make_renditions"].updated == 1
+    assert project.build()["renditions"].updated == 1
     assert_holds(project, paths)
     before = project.files()
     project.build()
@@ -57,7 +57,7 @@ def test_a_corrected_colour_order_remakes_renditions_only(project):
     project.build()
     project.configure('renditions = ["24x32"]')
     results = project.build()
-    assert (results["store_frames"].stored, results["make_renditions"].updated) == (0, 1)
+    assert (results["frames"].stored, results["renditions"].updated) == (0, 1)
     for size in (None, SIZE):
         assert is_red(project.open("v2").windows(image_size=size)[0][FRONT])
         assert is_red(project.open("v1").windows(image_size=size)[0][FRONT].flip(0))
@@ -69,7 +69,7 @@ def test_bad_pictures_and_absent_sources_do_not_stop_the_others(project):
     project.build(link=True)
     parked = away.rename(project.root / "parked")
     project.configure('renditions = ["24x32"]')
-    assert project.build()["make_renditions"].failed == [project.key(away)]
+    assert project.build()["renditions"].failed == [project.key(away)]
     with pytest.raises(rm.RobomindError, match=r"frame 4: .* not decode"):
         project.open().windows(image_size=SIZE)[4]
     parked.rename(away)

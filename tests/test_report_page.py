@@ -206,7 +206,7 @@ def test_ticked_episodes_become_settings_that_exclude_them(made, page, tmp_path)
     assert tomllib.loads(lines) == {"datasets": {AGILEX: {"curation": {"exclude": ["*/c/*", *keys]}}}}
     curated = Project(tmp_path, made.data)
     curated.config.write_text(lines, encoding="utf-8")
-    excluded = [each.episode_key for each in curated.build()["publish_release"].selection.episodes if each.excluded]
+    excluded = [each.episode_key for each in curated.build()["release"].selection.episodes if each.excluded]
     assert sorted(excluded) == sorted([*keys, made.key(made.paths[OLD])])
 
 

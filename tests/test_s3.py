@@ -32,7 +32,7 @@ from robomind_assets.storage import s3 as client
 from robomind_assets.storage.lock import writer_lock
 from tests import oracle
 from tests.equality import assert_same_dataset, frames
-from tests.factories import AGILEX, CAMERAS, FRONT, STAGES, Project, robomind
+from tests.factories import AGILEX, CAMERAS, FRONT, Project, robomind
 from tests.lerobot_data import bottle_v21
 from tests.s3_server import ACCESS_KEY, SECRET_KEY, free_ports, server, upload
 
@@ -69,7 +69,7 @@ def test_a_build_from_and_to_s3_equals_a_local_one_and_keeps_no_secret(project, 
 
     server().client().delete_object(Bucket=bucket, Key=f"raw files/{project.key(paths[1])}")
     built = project.build(data=data, warehouse=warehouse, prune=True)
-    assert (built["store_frames"].stored, built["store_frames"].removed) == (0, 1)
+    assert (built["frames"].stored, built["frames"].removed) == (0, 1)
     assert_reads_as(warehouse, paths[::2])
     with open_build(project.settings(warehouse=warehouse), AGILEX, lock=False) as run:
         export_lerobot(run, None, str(tmp_path / "export"))
@@ -121,7 +121,7 @@ def test_workers_ask_for_each_picture_once_and_a_batch_ahead(project, s3, proxy,
 def test_video_that_is_expected_is_fetched_once(tmp_path, s3, proxy):
     project = Project(tmp_path, dataset="bottle")
     bottle_v21(project.data / "bottle")
-    project.build(STAGES)
+    project.build()
     local, remote = project.open().source, rm.open(upload(project.warehouse, s3)).source
     key = local.record.cameras[0]["key"]
     clip, reader = remote.clip(1, key), ClipReader()
@@ -134,16 +134,16 @@ def test_video_that_is_expected_is_fetched_once(tmp_path, s3, proxy):
 
 def test_an_hdf5_file_costs_a_few_requests_however_many_pictures_it_has(project, s3, proxy):
     project.add("long", frames=400)
-    project.build(STAGES[:3], data=upload(project.data, s3))
+    project.build("*frames", data=upload(project.data, s3))
     assert frames(project.warehouse, AGILEX).num_rows == 400
     assert sum(path.endswith(".hdf5") for _, path in proxy.requests) < 40
 
 
 def test_a_build_with_nothing_to_do_reads_each_piece_of_metadata_once(project, s3, proxy):
     project.add("a")
-    project.build(STAGES[:3], warehouse=s3)
+    project.build("*frames", warehouse=s3)
     proxy.requests.clear()
-    project.build(STAGES[:3], warehouse=s3)
+    project.build("*frames", warehouse=s3)
     reads = Counter(path for method, path in proxy.requests if method == "GET" and path.endswith("/LATEST"))
     assert 0 < max(reads.values()) <= 3  # Recovery looks for itself.
 
@@ -220,7 +220,7 @@ def test_a_dataset_can_have_credentials_of_its_own(project, s3, monkeypatch):
     keys = f'access_key = "{ACCESS_KEY}", secret_key = "{SECRET_KEY}"'
     project.configure(f'path = "{upload(project.data, s3)}"\nstorage_options = {{ {keys} }}')
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another")
-    assert project.build(STAGES[:1])["list_raw_files"].files == 1
+    assert project.build("raw_files")["raw_files"].files == 1
     project.configure(f'path = "{s3}"\nstorage_options = {{ secretkey = "{SECRET_KEY}" }}')
     with pytest.raises(RobomindError, match=r"storage_options.*secretkey") as refusal:
         project.build()

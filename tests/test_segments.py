@@ -91,7 +91,7 @@ def test_statistics_that_were_published_without_holding_verify_and_are_replaced(
         earlier.setattr(Segments, "of_table", lambda table: replace(of_table(table), held=np.zeros(0, np.int64)))
         project.build()
     results = project.build()
-    assert (results["store_frames"].stored, results["publish_release"].release.name) == (0, "v2")
+    assert (results["frames"].stored, results["release"].release.name) == (0, "v2")
     assert project.open("v1").statistics()["action"]["max"][-1] == ACTIONS[-1][-1, -1] + 1
     oracle.assert_statistics(project.open("v2").statistics()["action"], ACTIONS)
     assert faults.verify(project).problems == []

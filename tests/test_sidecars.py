@@ -72,7 +72,7 @@ def test_labels_come_from_the_file_then_the_sidecar_and_follow_edits(project):
 
     (project.root / CSV).write_text("task,instruction\npick,lift it\n")
     results = project.build()
-    assert results["list_raw_files"].opened == results["store_frames"].stored == 0
+    assert results["raw_files"].opened == results["frames"].stored == 0
     assert project.open().episodes()["instruction"].to_pylist() == ["把杯子放好", "lift it", None]
 
 

@@ -15,7 +15,7 @@ from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import StatisticsRow
 from robomind_assets.pipeline import train_statistics
 from tests import faults
-from tests.factories import STAGES, Project, robomind
+from tests.factories import Project, robomind
 from tests.faults import add, clone, flip, folder, jpegs, verify
 from tests.lerobot_data import bottle_v21
 
@@ -72,13 +72,13 @@ def test_one_flipped_bit_is_found_and_repaired(built):
     assert f"{key} in v1, v2\n    Camera camera_front, frame 4:" in done.stdout
     assert "Run `robomind build`" in done.stdout
 
-    assert project.build()["store_frames"].stored == 1
+    assert project.build()["frames"].stored == 1
     faults.assert_holds(project, paths, "v3")
     verified = verify(project)
     assert [(each.episode_key, each.releases) for each in verified.problems] == [(key, ["v1", "v2"])]
     (remedy,) = verified.remedies
     assert f"robomind gc {project.dataset} --drop-release v1 --drop-release v2" in remedy
-    assert project.build()["store_frames"].stored == 0
+    assert project.build()["frames"].stored == 0
 
     faults.gc(project, "v1", "v2")
     done = robomind("verify", "--warehouse", project.warehouse, "--workers", 1, "--json")
@@ -118,7 +118,7 @@ def test_a_broken_file_has_its_whole_group_stored_again(built, harm):
     project, paths = built
     HARMS[harm](project, paths)
     assert found(project) == [(project.key(path), ["v1", "v2"]) for path in paths[:2]]
-    assert project.build()["store_frames"].stored == 2
+    assert project.build()["frames"].stored == 2
     faults.assert_holds(project, paths, "v3")
     assert verify(project, "v3").problems == []
 
@@ -154,7 +154,7 @@ def test_without_its_source_a_damaged_episode_is_left_out_until_it_is_whole(buil
 
     blob.write_bytes(blob.read_bytes().replace(_flipped(payload), payload))
     assert found(project) == []
-    assert project.build()["store_frames"].stored == 0
+    assert project.build()["frames"].stored == 0
     original.rename(paths[1])
     faults.assert_holds(project, paths)
 
@@ -178,7 +178,7 @@ def test_linked_sources_after_a_move_and_after_rot(project):
     flip(paths[1], payload)
     assert found(project) == [(project.key(paths[1]), ["v1", "v2"])]
     # Linking it again would only give the rot a checksum of its own.
-    assert project.build()["store_frames"].stored == 0
+    assert project.build()["frames"].stored == 0
     assert project.open().rejected()["episode_key"].to_pylist() == [project.key(paths[1])]
     flip(paths[1], _flipped(payload))
     project.build()
@@ -192,13 +192,13 @@ def test_a_flipped_bit_in_video(tmp_path):
     blob = max(project.files("*.blob"), key=lambda path: path.stat().st_size)
     flip(blob, blob.read_bytes()[40:60])
     ((key, _),) = found(project)
-    assert project.build(link=True)["store_frames"].stored == 1
+    assert project.build(link=True)["frames"].stored == 1
     assert found(project) == [(key, ["v1"])]
 
 
 def test_wrong_statistics_are_found_and_measured_again(project):
     paths = [add(project, "a")]
-    project.build(STAGES[:-1])
+    project.build("*train_statistics", "renditions")
     rows = project.db.rows(StatisticsRow)
     rows[0].q90[3] += 1e-6
     project.db.replace(StatisticsRow, rows)
@@ -214,7 +214,7 @@ def test_releases_that_only_add_episodes_share_their_passes_and_not_their_faults
     project.build()
     for name in "bcd":
         add(project, name)
-        project.build(STAGES[:-1])
+        project.build("*train_statistics", "renditions")
         if name == "c":
             rows = project.db.rows(StatisticsRow)
             rows[1].q10[0] += 1e-6

@@ -33,7 +33,8 @@ def materialize(
 ) -> Session:
     """Run the selected assets, and return the closed session with their results.
 
-    `*name` selects an asset with all that it is made from. The default is `*release` and `own_assets`.
+    `*name` adds all that an asset is made from, and `name*` the assets from it to the release. The default is
+    `*release` with `own_assets`.
     """
     own = list(own_assets)
     graph = asset_graph(settings, own)
@@ -69,11 +70,14 @@ def materialize_reader(
 
 def _resolve(graph: Graph, selection: Sequence[str]) -> frozenset[str]:
     known = [asset.name for asset in graph.declared]
-    for name in (word.removeprefix("*") for word in selection):
-        if name not in known:
+    names: set[str] = set()
+    for word in selection:
+        if (name := word.strip("*")) not in known:
             raise unknown("asset", name, known)
-    with_parents = graph.upstream([word[1:] for word in selection if word.startswith("*")])
-    return frozenset(with_parents | {word for word in selection if not word.startswith("*")})
+        names |= graph.upstream([name]) if word.startswith("*") else {name}
+        if word.endswith("*"):
+            names |= {later for later in graph.upstream(["release"]) if name in graph.upstream([later])}
+    return frozenset(names)
 
 
 @lru_cache(maxsize=64)

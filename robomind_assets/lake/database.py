@@ -26,6 +26,7 @@ class Database:
         self.folder = paths.dataset_folder(warehouse, dataset)
         self.catalog = Catalog(warehouse, dataset, self.folder)
         self._rows: dict[str, tuple[str, list[Any]]] = {}
+        self._handles: dict[str, Table | None] = {}
 
     def table(self, name: str, tag: str | None = None) -> Table | None:
         """A fresh handle, since a commit through an old one would record an old schema. None if there is no table."""
@@ -62,7 +63,8 @@ class Database:
         return self.existing_table(record.table)
 
     def snapshot(self, name: str) -> Snapshot | None:
-        table = self.table(name)
+        # A build asks a hundred times. An old handle finds the latest snapshot too, without reading the schema again.
+        table = self._handles[name] = self._handles.get(name) or self.table(name)
         return table.snapshot() if table else None
 
     def rows(self, record: type[R], snapshot: Snapshot | None = None) -> list[R]:

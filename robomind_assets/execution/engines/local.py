@@ -16,7 +16,6 @@ import loky
 
 from robomind_assets.execution.engines import INHERITED, SINGLE_THREADED, WorkerDied, with_deadline
 from robomind_assets.imports import quick_imports
-from robomind_assets.model.errors import RobomindError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,7 +32,6 @@ class LocalEngine:
     def __init__(self, workers: int | None) -> None:
         # Past this many, one machine's disks are the limit, and each worker still costs its memory.
         self.workers: int = workers or min(loky.cpu_count(), 16)
-        self._closed = False
 
     @property
     def is_warm(self) -> bool:
@@ -52,8 +50,6 @@ class LocalEngine:
         running: dict[Future[R], T] = {}
         try:
             while waiting or running or suspects:
-                if self._closed:
-                    raise RobomindError("The run was stopped. Committed steps are kept.")
                 # A death breaks the whole pool. Those that were running go again, alone, to find the one at fault.
                 alone = bool(suspects) and not running
                 if alone:
@@ -80,8 +76,7 @@ class LocalEngine:
         """These workers see what this process sees."""
 
     def close(self) -> None:
-        """Stop a `map` in another thread. The pool is the whole process's, and its workers leave when idle."""
-        self._closed = True
+        """The pool is the whole process's, and its workers leave when idle."""
 
     def _pool(self) -> Any:
         # A change to these variables starts new workers.
