@@ -17,7 +17,7 @@ from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
 
 
-def infer_settings(db: Database) -> DatasetSettings:
+def infer_settings(db: Database, data: str | None) -> DatasetSettings:
     """Quality thresholds and storage options leave no trace, and so are at their defaults."""
     files = {raw.episode_key: raw for raw in db.rows(RawFile)}
     rows = [row for row in db.rows(EpisodeRow) if row.accepted and row.episode_key in files]
@@ -29,7 +29,7 @@ def infer_settings(db: Database) -> DatasetSettings:
         row = next(each for each in rows if each.layout == usual)
         raw = files[row.episode_key]
         if not read_with_defaults(row):
-            table |= _hdf5_streams(row) if raw.format == "hdf5" else _ignored_features(raw, row.streams)
+            table |= _hdf5_streams(row) if raw.format == "hdf5" else _ignored_features(raw, row.streams, data)
         table |= _corrections(raw, row, table) | _validation_fraction(rows, files) | _renditions(db, row)
     return DatasetSettings.model_validate(table)
 
@@ -51,10 +51,14 @@ def _hdf5_streams(row: EpisodeRow) -> dict[str, Any]:
     return table | _recipe(layout)
 
 
-def _ignored_features(raw: RawFile, layout: Layout) -> dict[str, Any]:
+def _ignored_features(raw: RawFile, layout: Layout, data: str | None) -> dict[str, Any]:
     declared: set[str] = set()
+    info = f"{raw.path}/meta/info.json"
     with suppress(OSError, ValueError, KeyError):  # If the source is gone, there is nothing left to ignore.
-        declared = set(json.loads(storage.read_bytes(f"{raw.path}/meta/info.json"))["features"])
+        if data and not storage.exists(info):
+            ending = "/" + "/".join(info.split("/")[-3:])
+            info = next((file for file in storage.list_files(data) if file.endswith(ending)), info)
+        declared = set(json.loads(storage.read_bytes(info))["features"])
     kept = {*(signal.name for signal in layout.signals), *(camera.key for camera in layout.cameras)}
     return {"ignore": sorted({*declared, *layout.skipped} - kept - {"episode_index", "frame_index"})}
 
