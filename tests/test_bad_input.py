@@ -126,7 +126,7 @@ def test_a_linked_file_that_turns_bad_leaves_the_next_release_only(project):
     project.build(link=True)
     spoiled.write_bytes(b"")
     project.build()
-    assert_holds(project, [good])
+    assert project.open().episodes()["episode_key"].to_pylist() == [project.key(good)]
     assert len(project.open("v1").source.table(ReleasedEpisode)) == 2
 
 

@@ -137,6 +137,8 @@ class History:
         return {path: held != DAMAGED and held for path, held in found.items()}
 
     def build(self, data, cwd, link=None, prune=False, interrupt=False):
+        print(f"build {data} from {cwd}: {link=}, {prune=}, {interrupt=}")
+
         def run():
             with chdir(cwd):
                 return rm.build(data, self.warehouse, workers=1, link=link, prune=prune)
@@ -171,7 +173,7 @@ class History:
         known = {each.recording: each for each in self.episodes}
         before = [(each.path, each) for each in self.episodes]
         for recording in listed.values():
-            if recording in known and listed.get(known[recording].path) != recording:
+            if recording in known:
                 known[recording].path = self.source_of(known[recording], listed)
         self.follow_root(before, listed, unseen)
         for path, recording in listed.items():
@@ -245,7 +247,12 @@ class History:
     def step(self):
         edits = [self.add] * 3 + [self.replace, self.damage, self.delete, self.move, self.swap, self.duplicate]
         others = [self.link_task, self.rename_task, self.rename_root, self.configure, self.collect]
-        self.random.choice([*edits, *edits, *others, *[self.build_somehow] * 10])()
+        action = self.random.choice([*edits, *edits, *others, *[self.build_somehow] * 10])
+        action()
+        print(
+            action.__name__,
+            {f"{path.parts[-6]}/{path.parts[-3]}": self.held(path) for path in self.slots() if path.exists()},
+        )
 
 
 @pytest.mark.parametrize("seed", range(SEED, SEED + -(-STEPS // 100)))

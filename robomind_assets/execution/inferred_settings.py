@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from robomind_assets import formats, storage
@@ -28,8 +29,11 @@ def infer_settings(db: Database, data: str | None) -> DatasetSettings:
         usual = Counter(row.layout for row in rows).most_common(1)[0][0]
         row = next(each for each in rows if each.layout == usual)
         raw = files[row.episode_key]
-        if not read_with_defaults(row):
-            table |= _hdf5_streams(row) if raw.format == "hdf5" else _ignored_features(raw, row.streams, data)
+        if not read_with_defaults(row) and raw.format == "hdf5":
+            table |= _hdf5_streams(row)
+            table |= _ignored_datasets(raw, row.streams, table, data)
+        elif not read_with_defaults(row):
+            table |= _ignored_features(raw, row.streams, data)
         table |= _corrections(raw, row, table) | _validation_fraction(rows, files) | _renditions(db, row)
     return DatasetSettings.model_validate(table)
 
@@ -51,16 +55,30 @@ def _hdf5_streams(row: EpisodeRow) -> dict[str, Any]:
     return table | _recipe(layout)
 
 
+def _ignored_datasets(raw: RawFile, layout: Layout, table: dict[str, Any], data: str | None) -> dict[str, Any]:
+    """What one file holds beside what was stored of it. If it is gone, there is nothing left to ignore."""
+    with suppress(BadEpisode):
+        located = replace(raw, path=_located(raw.path, raw.episode_key, data))
+        found = formats.source(raw.format).describe(located, DatasetSettings.model_validate(table)).layout
+        kept = {signal.name for signal in (*layout.signals, *layout.arrays)}
+        return {"ignore": sorted({signal.name for signal in (*found.signals, *found.arrays)} - kept)}
+    return {}
+
+
 def _ignored_features(raw: RawFile, layout: Layout, data: str | None) -> dict[str, Any]:
     declared: set[str] = set()
-    info = f"{raw.path}/meta/info.json"
-    with suppress(OSError, ValueError, KeyError):  # If the source is gone, there is nothing left to ignore.
-        if data and not storage.exists(info):
-            ending = "/" + "/".join(info.split("/")[-3:])
-            info = next((file for file in storage.list_files(data) if file.endswith(ending)), info)
+    with suppress(OSError, ValueError, KeyError):
+        info = _located(f"{raw.path}/meta/info.json", f"{raw.path.rpartition('/')[2]}/meta/info.json", data)
         declared = set(json.loads(storage.read_bytes(info))["features"])
     kept = {*(signal.name for signal in layout.signals), *(camera.key for camera in layout.cameras)}
     return {"ignore": sorted({*declared, *layout.skipped} - kept - {"episode_index", "frame_index"})}
+
+
+def _located(path: str, ending: str, data: str | None) -> str:
+    """The sources may have moved to the data folder since."""
+    if not data or storage.exists(path):
+        return path
+    return next((file for file in storage.list_files(data) if file.endswith(f"/{ending}")), path)
 
 
 def _recipe(layout: Layout) -> dict[str, Any]:
