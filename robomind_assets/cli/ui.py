@@ -41,7 +41,8 @@ def ui(
         "DAGSTER_DISABLE_TELEMETRY": 1,
         "ROBOMIND_DATA": settings.data,
         "ROBOMIND_WAREHOUSE": settings.warehouse,
-        "ROBOMIND_CONFIG": find_file(config, settings.data),
+        # A file in the data folder is found again. Named here, it would count as chosen, and could have code run.
+        "ROBOMIND_CONFIG": find_file(config, None),
     }
     environment = dict(os.environ) | {name: str(value) for name, value in chosen.items() if value}
     log = instance.home(settings.warehouse) / "ui.log"

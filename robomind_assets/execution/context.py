@@ -98,7 +98,7 @@ class BuildContext:
         return [StoredEpisode(row, entry) for row, entry in whole if is_current(entry, row)]
 
     def map_groups(
-        self, label: str, function: Callable[[G], R], groups: Iterable[G], light: bool = False
+        self, label: str, function: Callable[[G], R], groups: Iterable[G], light: bool = False, gpu: bool = False
     ) -> Iterator[tuple[G, R]]:
         """Run a function over file groups, with progress. `light` work reads no picture, and stays here if small."""
         groups = list(groups)
@@ -111,7 +111,7 @@ class BuildContext:
         if light and cold and len(groups) < LIGHT_GROUPS and sum(group.row_count for group in groups) < LIGHT_ROWS:
             outcomes: Iterator[tuple[list[G], list[R]]] = ((batch, work(batch)) for batch in batches)
         else:
-            outcomes = engines.results(self.engine, work, batches)
+            outcomes = engines.results(self.engine, work, batches, gpu)
         with self.progress.task(label, sum(len(group.episodes) for group in groups)) as advance:
             for batch, results in outcomes:
                 advance(sum(len(group.episodes) for group in batch))

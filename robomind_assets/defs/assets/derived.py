@@ -1,42 +1,63 @@
-"""The assets that backfill columns into `frames`."""
+"""The assets that derive columns of `frames`."""
+
+from collections.abc import Callable, Mapping
 
 import dagster as dg
 
 from robomind_assets.defs import metadata
-from robomind_assets.defs.declaration import dataset_asset
+from robomind_assets.defs.declaration import DatasetAsset, dataset_asset
 from robomind_assets.defs.resources import Robomind
+from robomind_assets.execution.context import BuildContext
 from robomind_assets.lake.frames import TABLE as FRAMES
 from robomind_assets.pipeline.canonical_actions import derive_canonical_actions
+from robomind_assets.pipeline.derived.stage import Derived
 from robomind_assets.pipeline.renditions import make_renditions
 
 
-@dataset_asset(deps=["frames"], checks=metadata.NO_REJECTIONS)
-def canonical_actions(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
-    """One row is one frame's float32 state and action, backfilled into `frames` by row id from a versioned recipe."""
-    derived = robomind.stage(context, derive_canonical_actions)
-    return metadata.materialized(
-        robomind.open(context),
-        FRAMES,
-        derived.frames,
-        [metadata.no_rejections(derived.rejected)],
-        derived.version,
-        episodes_updated=derived.updated,
-        recipes=dg.MetadataValue.json({recipe.version: recipe.model_dump(mode="json") for recipe in derived.recipes}),
-        **metadata.lineage({name: [("frames", each) for each in used] for name, used in derived.made_from.items()}),
-    )
+def derived_asset(
+    name: str,
+    description: str,
+    stage: Callable[[BuildContext], Derived],
+    before: str,
+    checks: Mapping[str, str] = metadata.NO_REJECTIONS,
+) -> DatasetAsset:
+    """`before` is the asset that waits for it. Any check but `no_rejections` lists the episodes passed over."""
+
+    @dataset_asset(name=name, description=description, deps=["frames"], before=[before], checks=checks)
+    def asset(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
+        derived = robomind.stage(context, stage)
+        unread = [[key] for key in derived.failed]
+        results = [
+            metadata.no_rejections(derived.rejected)
+            if check in metadata.NO_REJECTIONS
+            else metadata.warning(check, "episodes whose pictures could not be read", ["Episode"], unread)
+            for check in checks
+        ]
+        lineage = {column: [("frames", source) for source in used] for column, used in derived.made_from.items()}
+        return metadata.materialized(
+            robomind.open(context),
+            FRAMES,
+            derived.frames,
+            results,
+            derived.version,
+            episodes_updated=derived.updated,
+            definitions=dg.MetadataValue.json(derived.definitions),
+            **metadata.lineage(lineage),
+        )
+
+    return asset
 
 
-@dataset_asset(deps=["frames"], checks={"all_resized": "Every episode's pictures could be read and resized."})
-def renditions(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
-    """One row is one frame's colour pictures at the sizes named in robomind.toml, backfilled into `frames`."""
-    rendered = robomind.stage(context, make_renditions)
-    unreadable = [[key] for key in rendered.failed]
-    return metadata.materialized(
-        robomind.open(context),
-        FRAMES,
-        rendered.frames,
-        [metadata.warning("all_resized", "episodes whose pictures could not be read", ["Episode"], unreadable)],
-        rendered.version,
-        sizes=", ".join(rendered.sizes) or "none",
-        episodes_updated=rendered.updated,
-    )
+canonical_actions = derived_asset(
+    "canonical_actions",
+    "One row is one frame's float32 state and action, backfilled into `frames` by row id from a versioned recipe.",
+    derive_canonical_actions,
+    before="train_statistics",
+)
+renditions = derived_asset(
+    "renditions",
+    "One row is one frame's colour pictures at the sizes named in robomind.toml, backfilled into `frames`.",
+    make_renditions,
+    before="release",
+    checks={"all_resized": "Every episode's pictures could be read and resized."},
+)

@@ -14,7 +14,7 @@ from robomind_assets.pipeline.train_statistics import refresh_train_statistics
 STATISTICS = ("mean", "std", "min", *QUANTILES, "max")
 
 
-@dataset_asset(deps=["canonical_actions", "episode_quality"])
+@dataset_asset(deps=["episode_quality"])
 def train_statistics(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
     """One row is one feature's moments and exact quantiles, over the frames that default training sees."""
     measured = robomind.stage(context, refresh_train_statistics)
@@ -32,7 +32,7 @@ def train_statistics(context: dg.AssetExecutionContext, robomind: Robomind) -> m
 
 
 @dataset_asset(
-    deps=["train_statistics", "renditions"],
+    deps=["train_statistics"],
     checks=metadata.NO_REJECTIONS | {"rules_match": "Every curation rule matches an accepted episode."},
 )
 def release(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:

@@ -25,8 +25,13 @@ class Engine(Protocol):
     @property
     def workers(self) -> int: ...
 
-    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R | WorkerDied]]:
-        """Each task with its result, as they finish. A task may run twice, but yields one result."""
+    def map(
+        self, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False
+    ) -> Iterator[tuple[T, R | WorkerDied]]:
+        """Each task with its result, as they finish. A task may run twice, but yields one result.
+
+        With `gpu`, no two tasks share a GPU.
+        """
 
     def expect_sources(self, paths: Sequence[str]) -> None:
         """Say which sources tasks will read, so that a worker that cannot see them is not taken for a bad file."""
@@ -40,9 +45,9 @@ def in_batches(tasks: list[T], largest: int, fewest: int) -> list[list[T]]:
     return [tasks[start : start + size] for start in range(0, len(tasks), size)]
 
 
-def results(engine: Engine, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R]]:
+def results(engine: Engine, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False) -> Iterator[tuple[T, R]]:
     """`Engine.map` for work on our own tables, where a dying worker is nobody's bad episode."""
-    for task, result in engine.map(function, tasks):
+    for task, result in engine.map(function, tasks, gpu):
         if isinstance(result, WorkerDied):
             raise RobomindError("A worker died twice, most likely out of memory. Try again with fewer --workers.")
         yield task, result

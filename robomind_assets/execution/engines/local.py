@@ -45,7 +45,13 @@ class LocalEngine:
             LocalEngine._forked = ProcessPoolExecutor(self.workers, context, _start_worker, (os.getpid(),))
             LocalEngine._forked.submit(int)
 
-    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R | WorkerDied]]:
+    def map(
+        self, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False
+    ) -> Iterator[tuple[T, R | WorkerDied]]:
+        if gpu:
+            # In this process: every worker would put a copy of the model on the same GPU.
+            yield from ((task, function(task)) for task in tasks)
+            return
         waiting, suspects = deque(tasks), deque[T]()
         running: dict[Future[R], T] = {}
         try:

@@ -55,6 +55,7 @@ class RayEngine:
         self._local_workers = LocalEngine(settings.workers).workers
         self._probe: str | None = None
         self._sources: list[str] = []
+        self._is_own = False
 
     @property
     def workers(self) -> int:
@@ -63,13 +64,19 @@ class RayEngine:
         ray_cluster.connect(self._address, self._local_workers)
         return max(1, int(self._ray.cluster_resources().get("CPU", 0)))
 
-    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R | WorkerDied]]:
+    def map(
+        self, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False
+    ) -> Iterator[tuple[T, R | WorkerDied]]:
         waiting = deque(_Attempt(task) for task in tasks)
         if not waiting:
             return
         if self._probe is None:
             self._connect()
             self._answers(self._nodes())
+        if gpu and self._is_own:  # It is on this machine, and has been given no GPU.
+            yield from LocalEngine(1).map(function, [attempt.task for attempt in waiting], gpu)
+            return
+        resource = "GPU" if gpu else "CPU"
         work = self._ray.put(pickle.dumps(function))
         running: dict[Any, _Attempt[T]] = {}
         try:
@@ -78,12 +85,12 @@ class RayEngine:
                 most = self._settings.workers or 2 * self.workers
                 while waiting and len(running) < most:
                     attempt = waiting.popleft()
-                    running[self._submit(work, attempt.task, attempt.node)] = attempt
-                attempt = running.pop(done := self._first_done(list(running)))
+                    running[self._submit(work, attempt.task, attempt.node, gpus=int(gpu))] = attempt
+                attempt = running.pop(done := self._first_done(list(running), resource))
                 try:
                     result = self._result(done)
                 except self._ray.exceptions.RayError as error:
-                    if again := self._retry(attempt, error):
+                    if again := self._retry(attempt, error, resource):
                         waiting.appendleft(again)
                         continue
                     result = WorkerDied()
@@ -102,11 +109,11 @@ class RayEngine:
                 fs, path = storage.filesystem(self._probe)
                 fs.delete_file(path)
 
-    def _retry(self, attempt: _Attempt[T], error: Exception) -> _Attempt[T] | None:
+    def _retry(self, attempt: _Attempt[T], error: Exception, resource: str) -> _Attempt[T] | None:
         """The next attempt, or None if the task is to blame: it killed a second worker, on a node that lives on."""
         # A node that goes down looks like a crashed worker at first, so the second attempt is on one that can be asked.
         if isinstance(error, self._ray.exceptions.WorkerCrashedError):
-            if attempt.node is None and (nodes := self._nodes()):
+            if attempt.node is None and (nodes := self._nodes(resource)):
                 return replace(attempt, node=random.choice(nodes))
             if attempt.node and self._answers([attempt.node]):
                 return None
@@ -128,20 +135,20 @@ class RayEngine:
                 answered = False
         return answered
 
-    def _nodes(self) -> list[str]:
-        return [node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    def _nodes(self, resource: str = "CPU") -> list[str]:
+        return [node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
 
-    def _submit(self, work: object, task: object, node: str | None, cpus: int = 1) -> Any:
+    def _submit(self, work: object, task: object, node: str | None, cpus: int = 1, gpus: int = 0) -> Any:
         affinity = require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy
         placed = self._remote.options(
-            num_cpus=cpus, scheduling_strategy=affinity(node, soft=False) if node else "DEFAULT"
+            num_cpus=cpus, num_gpus=gpus, scheduling_strategy=affinity(node, soft=False) if node else "DEFAULT"
         )
         return placed.remote(self._context, work, pickle.dumps(task))
 
-    def _first_done(self, references: list[Any]) -> Any:
+    def _first_done(self, references: list[Any], resource: str) -> Any:
         while not (done := self._ray.wait(references, timeout=PATIENCE_SECONDS)[0]):
-            if not self._nodes():
-                self._notify("No node of the Ray cluster has a CPU. Waiting for one to join.")
+            if not self._nodes(resource):
+                self._notify(f"No node of the Ray cluster has a {resource}. Waiting for one to join.")
         return done[0]
 
     def _result(self, reference: Any) -> Any:
@@ -165,7 +172,7 @@ class RayEngine:
             except ImportError as error:
                 raise ImportError(f"{node} cannot import what it needs: {error}.") from None
 
-        own = ray_cluster.connect(self._address, self._local_workers)
+        own = self._is_own = ray_cluster.connect(self._address, self._local_workers)
         # Our own workers act as the user does. A cluster's have their own settings, and are sent no credentials.
         self._context = self._ray.put(pickle.dumps((self._needs(), _inherited() if own else None)))
         self._remote = self._ray.remote(max_retries=0)(run)

@@ -16,11 +16,16 @@ class Backfilled(NamedTuple):
 
 
 def backfill(
-    build: BuildContext, label: str, function: Callable[[G], Backfilled], groups: Sequence[G], light: bool = False
+    build: BuildContext,
+    label: str,
+    function: Callable[[G], Backfilled],
+    groups: Sequence[G],
+    light: bool = False,
+    gpu: bool = False,
 ) -> None:
     if not groups:
         return
     with build.committer() as committer:
-        for _, result in build.map_groups(label, function, groups, light):
+        for _, result in build.map_groups(label, function, groups, light, gpu):
             committer.record(result.entries, result.messages)
             committer.commit_if_due()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -26,7 +26,7 @@ class Workspace:
     group: Group[StoredEpisode]
     pictures: ClipReader
     spool: IO[bytes]
-    prepared: object
+    prepared: Any
 
 
 class Output(NamedTuple):
@@ -40,11 +40,12 @@ class Output(NamedTuple):
 class Derivation(ABC):
     """Columns of `frames` that follow from others. It is pickled to the workers.
 
-    `light` work reads no picture, and needs no workers if there is little of it.
+    `light` work reads no picture, and needs no workers if there is little of it. `gpu` work needs a GPU.
     """
 
     name: str
     light: bool = field(default=False, kw_only=True)
+    gpu: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     def version(self, episode: StoredEpisode) -> str:
@@ -61,6 +62,10 @@ class Derivation(ABC):
     def set_up(self) -> object:
         """What `compute` finds in `workspace.prepared`, such as a model. Each worker makes it once."""
         return None
+
+    def definition(self, layout: Layout) -> dict[str, Any]:
+        """What the UI shows of how the values are made."""
+        return {}
 
     def state(self, episode: StoredEpisode) -> DerivedState | None:
         """What came of this version for the episode; None if it has not been tried."""

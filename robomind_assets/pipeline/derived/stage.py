@@ -1,9 +1,11 @@
 """The one stage that derives columns, for the episodes that are new or whose version has changed."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -28,20 +30,24 @@ class Derived:
     frames: int
     version: str
     made_from: dict[str, list[str]]
+    definitions: dict[str, list[dict[str, Any]]]
     rejected: dict[str, str]
     failed: list[str]
 
 
 def derive(build: BuildContext, derivations: Sequence[Derivation]) -> Derived:
     updated = {key for derivation in derivations for key in _bring_up_to_date(build, derivation)}
-    episodes = build.stored_episodes() if derivations else []
+    _prepared.cache_clear()
+    episodes = build.stored_episodes()
+    layouts = layouts_of(episodes)
     states = {episode.episode_key: [derivation.state(episode) for derivation in derivations] for episode in episodes}
     failures = {key: state for key, own in states.items() for state in own if state and state["failure"]}
     return Derived(
         updated=len(updated),
-        frames=sum(episode.frame_count for episode in episodes if episode.episode_key not in failures),
+        frames=sum(episode.frame_count for episode in episodes if derivations and episode.episode_key not in failures),
         version=digest([episode.ledger.digest for episode in episodes], states),
-        made_from=_made_from(Frames.open(build.db), derivations, _layouts(episodes)) if episodes else {},
+        made_from=_made_from(Frames.open(build.db), derivations, layouts) if episodes else {},
+        definitions={derivation.name: _definitions(derivation, layouts) for derivation in derivations},
         rejected={key: str(state["failure"]) for key, state in failures.items() if not state["retry"]},
         failed=[key for key, state in failures.items() if state["retry"]],
     )
@@ -52,21 +58,19 @@ def _bring_up_to_date(build: BuildContext, derivation: Derivation) -> list[str]:
     if not (stale := list(filter(derivation.is_stale, episodes))):
         return []
     frames = Frames.open(build.db)
-    outputs = [column for layout in _layouts(stale) for column in derivation.outputs(layout, frames.vectors)]
+    outputs = [column for layout in layouts_of(stale) for column in derivation.outputs(layout, frames.vectors)]
     # A blob file covers its whole group, so one stale episode has its neighbours made again too.
     with_neighbours = any(column.role == "picture" for column in outputs)
     groups = frames.with_columns(build.db, outputs).groups(episodes if with_neighbours else stale)
     groups = [group for group in groups if any(map(derivation.is_stale, group.episodes))]
     work = partial(_derive_group, derivation, build.dataset_settings.storage_options)
-    backfill(build, f"Deriving {derivation.name}", work, groups, derivation.light)
+    backfill(build, f"Deriving {derivation.name}", work, groups, derivation.light, derivation.gpu)
     return [episode.episode_key for episode in stale]
 
 
 def _derive_group(derivation: Derivation, options: storage.Options, group: Group[StoredEpisode]) -> Backfilled:
     updater, states, progressed = Updater(group), [], False
-    # Pictures wait on disk until the updater copies them, so that memory does not grow with an episode's length.
-    with tempfile.NamedTemporaryFile(buffering=0) as spool:
-        workspace = Workspace(group, ClipReader(options), spool, prepared(derivation))
+    with workspace_for(derivation, options, group) as workspace:
         for episode in group.episodes:
             output, state = _attempt(derivation, episode, workspace)
             updater.add_episode(episode, {group.frames.names[column]: rows for column, rows in output.columns.items()})
@@ -89,14 +93,25 @@ def _attempt(derivation: Derivation, episode: StoredEpisode, workspace: Workspac
     return output, DerivedState(name=name, version=version, result=output.result, failure=failure, retry=retry)
 
 
+@contextmanager
+def workspace_for(derivation: Derivation, options: storage.Options, group: Group[StoredEpisode]) -> Iterator[Workspace]:
+    # Pictures wait on disk until the updater copies them, so that memory does not grow with an episode's length.
+    with tempfile.NamedTemporaryFile(buffering=0) as spool:
+        yield Workspace(group, ClipReader(options), spool, _prepared(derivation))
+
+
 @lru_cache(maxsize=1)
-def prepared(derivation: Derivation) -> object:
+def _prepared(derivation: Derivation) -> object:
     """Only the latest is kept, so that a model's memory is freed when its worker moves on."""
     return derivation.set_up()
 
 
-def _layouts(episodes: Sequence[StoredEpisode]) -> list[Layout]:
+def layouts_of(episodes: Sequence[StoredEpisode]) -> list[Layout]:
     return list(map(Layout.parse, dict.fromkeys(episode.row.layout for episode in episodes)))
+
+
+def _definitions(derivation: Derivation, layouts: Sequence[Layout]) -> list[dict[str, Any]]:
+    return list({digest(found): found for found in map(derivation.definition, layouts)}.values())
 
 
 def _made_from(frames: Frames, derivations: Sequence[Derivation], layouts: Sequence[Layout]) -> dict[str, list[str]]:
