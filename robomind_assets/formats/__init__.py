@@ -67,6 +67,33 @@ def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = 
     return sorted({place(raw): raw for raw in named}.values(), key=lambda raw: natural_order(raw.name))
 
 
+class Finder:
+    """Finds the sources of many datasets, and walks no folder twice."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._files: dict[str, list[str]] = {}
+        self._found: dict[str, list[Found]] = {}
+
+    def under(self, folder: str) -> list[Found]:
+        """What a data folder holds, apart from the datasets that have a `path`."""
+        if folder not in self._found:
+            self._found[folder] = list(_find(_unplaced(self._settings, folder, self._walk(folder, None))))
+        return self._found[folder]
+
+    def placed(self, folder: str, dataset: str) -> list[Found]:
+        """What one folder of a dataset's `path` holds."""
+        files = self._walk(folder, self._settings.dataset(dataset).storage_options)
+        return list(_find(Listing(folder, files, self._settings.datasets, dataset)))
+
+    def _walk(self, folder: str, options: storage.Options) -> list[str]:
+        if folder not in self._files:
+            inside = f"{folder}/"
+            above = next((files for root, files in self._files.items() if inside.startswith(f"{root}/")), [])
+            self._files[folder] = [file for file in above if file.startswith(inside)] or _list(folder, options)
+        return self._files[folder]
+
+
 def natural_order(key: str) -> tuple[str, str]:
     """Sorts episode_2 before episode_10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), key), key
@@ -76,13 +103,14 @@ def _data_folder(settings: Settings) -> list[str]:
     return [settings.data] if settings.data else []
 
 
-def _unplaced(settings: Settings, folder: str) -> Listing:
+def _unplaced(settings: Settings, folder: str, files: list[str] | None = None) -> Listing:
     """The files under a data folder that no dataset's `path` claims."""
     claimed = tuple(f"{root}/" for dataset in settings.datasets.values() for root in dataset.path)
     # Exports in a warehouse under the data folder are no sources.
     if settings.warehouse.startswith(f"{folder}/"):
         claimed += (f"{settings.warehouse}/",)
-    return Listing(folder, [file for file in _list(folder, None) if not file.startswith(claimed)], settings.datasets)
+    files = _list(folder, None) if files is None else files
+    return Listing(folder, [file for file in files if not file.startswith(claimed)], settings.datasets)
 
 
 def _list(root: str, options: storage.Options) -> list[str]:

@@ -32,10 +32,14 @@ class Listing:
 
 @dataclass(frozen=True)
 class Found:
-    """Part of a dataset. Finding it is cheap; `raw_files` takes the fingerprints, once the dataset is built."""
+    """Part of a dataset. Finding it is cheap; `raw_files` takes the fingerprints, once the dataset is built.
+
+    Where that reads or fetches files, `watched` names those that the sensor should look at instead.
+    """
 
     dataset: str
     raw_files: Callable[[], Iterable[RawFile]]
+    watched: Sequence[str] | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
