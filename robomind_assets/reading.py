@@ -1,18 +1,21 @@
 """`rm.open`: one release of one dataset."""
 
-import inspect
 import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from robomind_assets import settings, storage
+from robomind_assets.dataset.filters import Where
+from robomind_assets.dataset.options import naming_unknown_options
 from robomind_assets.dataset.reader import ReleaseReader
 from robomind_assets.imports import require
 from robomind_assets.lake import paths
 from robomind_assets.lake.read.release import Release
-from robomind_assets.model.errors import unknown
 
 if TYPE_CHECKING:
+    import torch
+
     from robomind_assets.training.lerobot.facade import LeRobotFrames
     from robomind_assets.training.windows import Windows
 
@@ -20,15 +23,69 @@ if TYPE_CHECKING:
 class Dataset(ReleaseReader):
     """One release of one dataset: its episodes and statistics, and the ways to train from it."""
 
-    def windows(self, split: str | None = "train", **options: Any) -> "Windows":
-        """A map-style torch dataset of this release. See `Windows` for the options."""
+    @naming_unknown_options("Batching, shuffling and workers are options of `.loader()`.")
+    def windows(
+        self,
+        split: str | None = "train",
+        *,
+        offsets: Mapping[str, Iterable[int]] | None = None,
+        stride: int = 1,
+        tail: Literal["drop", "pad", "error"] = "drop",
+        columns: Sequence[str] | None = None,
+        cameras: Sequence[str] | None = None,
+        depth: bool = False,
+        where: Where | None = None,
+        include_failed: bool = False,
+        include_excluded: bool = False,
+        image_size: tuple[int, int] | None = None,
+        fit: Literal["stretch", "pad", "crop"] | None = None,
+        image_dtype: "Literal['uint8', 'float32'] | torch.dtype" = "uint8",
+        encoded: bool = False,
+        missing: Literal["error", "mask"] = "error",
+        fps: float | None = None,
+        space: Literal["joints", "pose"] = "joints",
+        rotation: Literal["6d", "quaternion", "axis_angle", "euler"] = "6d",
+        actions: Literal["absolute", "relative", "delta"] = "absolute",
+        grippers: Literal["recorded", "unit"] = "recorded",
+        normalize: bool | Literal["mean", "quantile"] = False,
+        normalize_per_step: bool = False,
+        transforms: Callable[[Any], Any] | Mapping[str, Callable[[Any], Any]] | None = None,
+        adapter: Callable[[Any], Any] | None = None,
+    ) -> "Windows":
+        """A map-style torch dataset of this release, with one sample for each anchor frame.
+
+        Args:
+            split: "train", "val", or None for both.
+            offsets: Steps from the anchor by column, as in `{"action": range(32)}`. Others are read at the anchor.
+            stride: Anchor at every n-th step.
+            tail: For a window that leaves its episode: drop it, repeat the edge frame, or refuse.
+            columns: In place of the state, the action and the default cameras. `*` stands for anything.
+            cameras: In place of the default cameras.
+            depth: Add the cameras' depth, in millimetres.
+            where: A filter on `episodes()`: SQL, a dict of values, a function of a row, or an Arrow expression.
+            include_failed: Take failed episodes too.
+            include_excluded: Take those that curation excludes too.
+            image_size: (height, width). A stored rendition of this size and fit is read if there is one.
+            fit: Distort pictures to their size, centre them on black, or cut out their middle. By default they are
+                stretched to an `image_size`, and otherwise padded to their camera's usual size.
+            image_dtype: "float32" scales pictures to 0-1.
+            encoded: Leave pictures encoded, for `rm.decode`.
+            missing: For a frame with no picture: refuse, or give zeros and `<column>_is_missing`.
+            fps: Resample to this rate. Signals are interpolated, and pictures are those of the nearest frame.
+            space: The state and the action as recorded, or as each arm's end-effector pose and gripper.
+            rotation: The form of a pose's rotation.
+            actions: As they are, less the anchor's state, or less the step before. Grippers stay absolute.
+            grippers: "unit" puts them on a scale from 0 (open) to 1 (closed).
+            normalize: By the train split's mean and deviation (True), or with q01 and q99 at -1 and 1.
+            normalize_per_step: Normalise each offset of the action by statistics of its own.
+            transforms: A function of each sample's colour pictures, or functions by column.
+            adapter: A function of the whole sample, applied last.
+        """
+        options = {name: value for name, value in locals().items() if name != "self"}
         require("torch", "torch")
         from robomind_assets.training.windows import Windows
 
-        known = list(inspect.signature(Windows).parameters)[1:]
-        for name in options.keys() - known:
-            raise unknown("option", name, known, "Batching, shuffling and workers are options of `.loader()`.")
-        return Windows(self, split, **options)
+        return Windows(self, **options)
 
     def lerobot(self, split: str | None = "train", **options: Any) -> "LeRobotFrames":
         """A torch dataset with `LeRobotDataset`'s items and options. It does not need LeRobot. See docs/lerobot.md."""

@@ -287,7 +287,8 @@ def test_odd_episodes_are_left_out_or_resized_and_reported(project, caplog):
     assert "lack observation.images.camera_left_wrist" in caplog.text
     (batch,) = torch.utils.data.DataLoader(windows, 100)
     assert batch[FRONT].shape == (36, 3, 32, 48)
-    assert all(map(is_red, batch[FRONT]))
+    assert all(map(is_red, batch[FRONT][..., 4:]))
+    assert not batch[FRONT][24:, ..., :4].any()  # The large pictures keep their shape, and are padded.
     oracle.assert_statistics(data.statistics()["action"], [oracle.action(path) for path in (*usual, large)])
     assert len(data.windows(cameras=["camera_front"])) == 48
 

@@ -9,7 +9,7 @@ import numpy as np
 from robomind_assets.dataset.options import flag
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.errors import RobomindError, unknown
-from robomind_assets.model.layout import TASK, Array, Camera, Layout, Signal
+from robomind_assets.model.layout import CAMERA_SLOTS, TASK, Array, Camera, Layout, Signal
 
 ALWAYS = ("episode_index", "frame_index", "task")
 ON_REQUEST = ("timestamp", "subtask", "episode_key")
@@ -37,6 +37,7 @@ class Columns:
         self._release = release
         layouts, which = release.layouts
         self.canonical = layouts[0].recipe.features
+        self.usual_layout = layouts[np.bincount(which).argmax()]
         self.signals: dict[str, Signal] = {}
         self.cameras: dict[str, Camera] = {}
         for number, _ in Counter(which.tolist()).most_common():
@@ -104,8 +105,26 @@ class Columns:
         layouts, which = self._release.layouts
         return np.asarray(np.array([has(layout) for layout in layouts])[which])
 
-    def of_other_size(self, key: str) -> Array:
-        """Whether each episode's pictures differ in size from the camera's usual ones."""
+    def usual_sizes(self, episodes: Array) -> dict[str, tuple[int, int]]:
+        """For the cameras whose usual size none of these episodes has, their commonest."""
+        layouts, which = self._release.layouts
+        counts: dict[str, Counter[tuple[int, int]]] = {key: Counter() for key in self.cameras}
+        for number, count in Counter(which[episodes].tolist()).items():
+            for camera in (camera for camera in layouts[number].cameras if camera.usable):
+                counts[camera.key][camera.size] += count
+        return {key: own.most_common(1)[0][0] for key, own in counts.items() if own and not own[self.cameras[key].size]}
+
+    def in_slots(self, keys: Iterable[str]) -> dict[str, str]:
+        """Which of these colour cameras fills each slot of a mixture. One that is named after a slot fills it."""
+        names = {
+            self.cameras[key].name: key for key in keys if key in self.cameras and self.cameras[key].kind == "colour"
+        }
+        wanted = {slot: (*dict(self.usual_layout.camera_slots).get(slot, ()), slot) for slot in CAMERA_SLOTS}
+        found = {slot: [names[name] for name in own if name in names] for slot, own in wanted.items()}
+        return {slot: keys[0] for slot, keys in found.items() if keys}
+
+    def of_other_size(self, key: str, size: tuple[int, int]) -> Array:
+        """Whether each episode's pictures differ from this size."""
         layouts, which = self._release.layouts
         cameras = (layout.camera(key) for layout in layouts)
-        return np.asarray(np.array([bool(each and each.size != self.cameras[key].size) for each in cameras])[which])
+        return np.asarray(np.array([bool(each and each.size != size) for each in cameras])[which])

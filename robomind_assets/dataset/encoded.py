@@ -10,7 +10,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from robomind_assets.imports import require
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import UndecodablePicture
-from robomind_assets.model.layout import Camera
+from robomind_assets.model.layout import Camera, Fit
 
 
 class Encoded(NamedTuple):
@@ -28,6 +28,7 @@ class EncodedPictures:
     pictures: list[Encoded]
     shape: tuple[int, ...]
     size: tuple[int, int]
+    fit: Fit = "stretch"
 
     def split(self) -> list["EncodedPictures"]:
         each = len(self.pictures) // max(self.shape[0], 1)
@@ -53,14 +54,12 @@ def decode(batch: Mapping[str, Any], device: torch.device | str = "cpu") -> dict
 def _decode(encoded: EncodedPictures, device: torch.device) -> torch.Tensor:
     jpegs = [each for each in encoded.pictures if _is_colour_jpeg(each)]
     try:
-        decoded = iter(_decode_jpegs(jpegs, encoded.size, device))
-        frames = [
-            next(decoded) if _is_colour_jpeg(each) else _decode_here(each, encoded.size) for each in encoded.pictures
-        ]
+        decoded = iter(_decode_jpegs(jpegs, encoded, device))
+        frames = [next(decoded) if _is_colour_jpeg(each) else _decode_here(each, encoded) for each in encoded.pictures]
     except RuntimeError:
         # TorchCodec does not say which picture it refused; our own decoder does.
         for each in jpegs:
-            _decode_here(each, encoded.size)
+            _decode_here(each, encoded)
         raise
     return torch.stack([frame.to(device) for frame in frames]).view(*encoded.shape, -1, *encoded.size)
 
@@ -70,7 +69,7 @@ def _is_colour_jpeg(picture: Encoded) -> bool:
     return camera.kind == "colour" and picture.data is not None and payloads.encoding_of(picture.data, camera) == "jpeg"
 
 
-def _decode_jpegs(jpegs: list[Encoded], size: tuple[int, int], device: torch.device) -> list[torch.Tensor]:
+def _decode_jpegs(jpegs: list[Encoded], batch: EncodedPictures, device: torch.device) -> list[torch.Tensor]:
     decoders = require("torchcodec.decoders", "torch")
     data = [torch.frombuffer(bytearray(each.data or b""), dtype=torch.uint8) for each in jpegs]
     if data and device.type == "cuda":
@@ -78,7 +77,17 @@ def _decode_jpegs(jpegs: list[Encoded], size: tuple[int, int], device: torch.dev
         torch.cuda.current_stream(device).synchronize()
     decoded = decoders.decode_jpeg(data, device=device if device.type == "cuda" else "cpu") if data else []
     swapped = (each.camera.colour_order == "rgb" for each in jpegs)
-    return [_resized(frame.flip(0) if swap else frame, size) for frame, swap in zip(decoded, swapped, strict=True)]
+    return [_fitted(frame.flip(0) if swap else frame, batch) for frame, swap in zip(decoded, swapped, strict=True)]
+
+
+def _fitted(frame: torch.Tensor, batch: EncodedPictures) -> torch.Tensor:
+    scaled = pictures.scaled_size((frame.shape[1], frame.shape[2]), batch.size, batch.fit)
+    whole = _resized(frame, scaled)
+    if batch.fit != "pad" or scaled == batch.size:
+        return whole[:, *pictures.centred(batch.size, scaled)]
+    padded = whole.new_zeros(len(whole), *batch.size)
+    padded[:, *pictures.centred(scaled, batch.size)] = whole
+    return padded
 
 
 def _resized(frame: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
@@ -88,13 +97,13 @@ def _resized(frame: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
     return smooth[0].round().to(torch.uint8)
 
 
-def _decode_here(picture: Encoded, size: tuple[int, int]) -> torch.Tensor:
-    out = pictures.empty(picture.camera, size=size)
+def _decode_here(picture: Encoded, batch: EncodedPictures) -> torch.Tensor:
+    out = pictures.empty(picture.camera, size=batch.size)
     try:
         if picture.data is None:
             out[...] = 0
         else:
-            pictures.decode_into(picture.data, picture.camera, out)
+            pictures.decode_into(picture.data, picture.camera, out, batch.fit)
     except ValueError as error:
         raise UndecodablePicture.because(picture.origin, error) from error
     return torch.from_numpy(out).permute(2, 0, 1)

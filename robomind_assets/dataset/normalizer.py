@@ -16,10 +16,13 @@ Values = TypeVar("Values")
 
 @dataclass(frozen=True)
 class Normalizer:
-    """Takes NumPy arrays, and torch tensors on any device. `Normalizer(**vars(it))` survives JSON."""
+    """Takes NumPy arrays, and torch tensors on any device. `Normalizer(**vars(it))` survives JSON.
 
-    mean: dict[str, list[float]]
-    scale: dict[str, list[float]]
+    `mean` is what becomes 0, and `scale` what becomes 1. Each has a number per component, or a list of those per step.
+    """
+
+    mean: dict[str, list[Any]]
+    scale: dict[str, list[Any]]
 
     @classmethod
     def from_statistics(cls, statistics: Mapping[str, Mapping[str, Any]]) -> "Normalizer":

@@ -1,10 +1,17 @@
 """Checks of the options that users pass, so that a mistyped value is an error and never another option."""
 
-from numbers import Integral
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from numbers import Integral, Real
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from robomind_assets.model.errors import RobomindError, unknown
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def flag(option: str, value: object) -> bool:
@@ -24,3 +31,35 @@ def whole_number(option: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise RobomindError(f"{option} is {value!r}. It must be a whole number from {least} up.")
     return int(value)
+
+
+def positive_number(option: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise RobomindError(f"{option} is {value!r}. It must be a number above 0.")
+    return float(value)
+
+
+def normalization(value: object) -> str | None:
+    """The method that `normalize` asks for."""
+    if not isinstance(value, str):
+        return "mean" if flag("normalize", value) else None
+    if value not in ("mean", "quantile"):
+        raise RobomindError(f'normalize is {value!r}. It must be True or False, or "mean" or "quantile".')
+    return value
+
+
+def naming_unknown_options(remedy: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Answer a mistyped keyword with the nearest real one."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        known = [name for name in inspect.signature(function).parameters if name != "self"]
+
+        @wraps(function)
+        def checked(*arguments: P.args, **options: P.kwargs) -> T:
+            for name in options.keys() - known:
+                raise unknown("option", name, known, remedy)
+            return function(*arguments, **options)
+
+        return checked
+
+    return decorate

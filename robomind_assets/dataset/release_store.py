@@ -9,14 +9,15 @@ import pyarrow.compute as pc
 
 from robomind_assets import storage
 from robomind_assets.dataset.columns import Columns
+from robomind_assets.dataset.options import one_of
 from robomind_assets.dataset.segments import Segments
-from robomind_assets.dataset.store import Allocate, Pixels, Read
+from robomind_assets.dataset.store import Allocate, Destinations, Pixels, Read
 from robomind_assets.lake.columns import Size, size_name
 from robomind_assets.lake.read import index
 from robomind_assets.lake.read.release import Release
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader
-from robomind_assets.model.layout import ACTION, STATE, Array, Signal
+from robomind_assets.model.layout import ACTION, STATE, Array, Fit, Signal, fitted
 from robomind_assets.model.records import Step
 
 if TYPE_CHECKING:
@@ -26,7 +27,11 @@ CACHED_CLIPS = 1024
 
 
 class ReleaseStore:
-    """Rows number the release's stored frames, in episode order. It pickles to a few names."""
+    """Rows number the release's stored frames, in episode order. It pickles to a few names.
+
+    Pictures come at `image_size`, or else at their camera's entry in `sizes`, or else at its usual size.
+    Without a `fit` they are stretched to an `image_size`, and padded to any other.
+    """
 
     def __init__(
         self,
@@ -35,9 +40,14 @@ class ReleaseStore:
         image_size: Size | None = None,
         encoded: bool = False,
         mask_missing: bool = False,
+        fit: Fit | None = None,
+        sizes: Mapping[str, Size] | None = None,
     ) -> None:
-        self._arguments = release, options, image_size, encoded, mask_missing
-        self.release, self._image_size, self._encoded, self._mask_missing = release, image_size, encoded, mask_missing
+        self._arguments = release, options, image_size, encoded, mask_missing, fit, sizes
+        self.release, self._image_size, self.encoded, self.mask_missing = release, image_size, encoded, mask_missing
+        self.fit: Fit = fit or ("stretch" if image_size else "pad")
+        one_of("fit", self.fit, ("stretch", "pad", "crop"))
+        self._sizes, self._rendition = sizes or {}, fitted(image_size, self.fit) if image_size else None
         self._reader = ClipReader(options, release.relinked)
         self._clip = lru_cache(CACHED_CLIPS)(release.clip)
 
@@ -53,7 +63,7 @@ class ReleaseStore:
         return Segments.of_table(self.release.episodes)
 
     def size(self, key: str) -> Size:
-        return self._image_size or self.columns.cameras[key].size
+        return self._image_size or self._sizes.get(key) or self.columns.cameras[key].size
 
     def prepare(self, keys: Iterable[str]) -> None:
         """Build and map the cache for these columns now, so that no worker has to."""
@@ -64,7 +74,7 @@ class ReleaseStore:
             if isinstance(column, index.Pictures):
                 self.release.pictures(column.key, column.rendition)
         for key in set(keys) - self.columns.cameras.keys():
-            self._values(key, np.zeros(0, np.int64))
+            self.values(key, np.zeros(0, np.int64))
 
     def _indexed(self, key: str) -> Iterator[index.Column]:
         if key in self.columns.canonical:
@@ -74,33 +84,35 @@ class ReleaseStore:
         elif key in self.columns.cameras:
             rendered = self._has_rendition & (self.columns.cameras[key].kind == "colour")
             if rendered.any():
-                yield index.Pictures(self.release.warehouse, key, self._image_size)
+                yield index.Pictures(self.release.warehouse, key, self._rendition)
             if not rendered.all():
                 yield index.Pictures(self.release.warehouse, key, None)
 
-    def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
+    def read(self, rows: Mapping[str, Array], allocate: Allocate, into: Destinations | None = None) -> Read:
+        """The cameras of `into` are decoded there, and are not returned."""
         read: Read = {}
         frames: list[tuple[Clip, int]] = []
         outs: list[Array] = []
         repeats: list[tuple[Array, Array]] = []
         for key, wanted in rows.items():
             if key not in self.columns.cameras:
-                read[key] = self._values(key, wanted)
+                read[key] = self.values(key, wanted)
                 continue
             located = self._pictures(key, wanted.ravel())
-            missing = [self._mask_missing and not clip.has_picture(frame) for clip, frame in located]
-            if self._mask_missing:
+            missing = [self.mask_missing and not clip.has_picture(frame) for clip, frame in located]
+            if self.mask_missing:
                 read[f"{key}_is_missing"] = np.array(missing, bool).reshape(wanted.shape)
-            if self._encoded and key not in self._read_from_video:
+            if self.encoded and key not in self._read_from_video:
                 read[key] = self._fetch(located, missing, wanted.shape, self.size(key))
                 continue
             one = pictures.empty(self.columns.cameras[key], 0, size=self.size(key))
-            batch = allocate((*wanted.shape, *one.shape[1:]), one.dtype)
-            read[key] = Pixels(batch)
+            if into and key in into:
+                places = [out for sample in into[key] for out in sample.reshape(-1, *one.shape[1:])]
+            else:
+                batch = allocate((*wanted.shape, *one.shape[1:]), one.dtype)
+                read[key], places = Pixels(batch), list(batch.reshape(-1, *one.shape[1:]))
             first: dict[int, Array] = {}
-            for row, frame, absent, out in zip(
-                wanted.ravel().tolist(), located, missing, batch.reshape(-1, *one.shape[1:]), strict=True
-            ):
+            for row, frame, absent, out in zip(wanted.ravel().tolist(), located, missing, places, strict=True):
                 if absent:
                     out[...] = 0
                 elif row in first:
@@ -109,7 +121,7 @@ class ReleaseStore:
                     first[row] = out
                     frames.append(frame)
                     outs.append(out)
-        self._reader.decode_into(frames, outs)
+        self._reader.decode_into(frames, outs, self.fit)
         for out, decoded in repeats:
             out[...] = decoded
         return read
@@ -133,8 +145,8 @@ class ReleaseStore:
     @cached_property
     def _has_rendition(self) -> Array:
         sizes, has = self.release.episodes["renditions"], np.zeros(len(self.release.episodes), bool)
-        if self._image_size:
-            same = pc.equal(pc.list_flatten(sizes), size_name(self._image_size))
+        if self._rendition:
+            same = pc.equal(pc.list_flatten(sizes), size_name(self._rendition))
             has[pc.list_parent_indices(sizes).filter(same).to_numpy()] = True
         return has
 
@@ -155,9 +167,9 @@ class ReleaseStore:
         positions, frames = self._locate(rows)
         rendered = self._has_rendition[positions] & (self.columns.cameras[key].kind == "colour")
         if rendered.any():
-            rendered &= self.release.pictures(key, self._image_size).spans[rows, 1] != NO_PICTURE
+            rendered &= self.release.pictures(key, self._rendition).spans[rows, 1] != NO_PICTURE
         return [
-            (self._clip(position, key, self._image_size if resized else None), frame)
+            (self._clip(position, key, self._rendition if resized else None), frame)
             for position, frame, resized in zip(positions.tolist(), frames.tolist(), rendered.tolist(), strict=True)
         ]
 
@@ -169,9 +181,10 @@ class ReleaseStore:
         distinct = list(dict.fromkeys(each for each, absent in zip(located, missing, strict=True) if not absent))
         data = dict(zip(distinct, self._reader.fetch(distinct), strict=True))
         each = [Encoded(data.get((clip, frame)), clip.camera, clip.origin(frame)) for clip, frame in located]
-        return EncodedPictures(each, shape, size)
+        return EncodedPictures(each, shape, size, self.fit)
 
-    def _values(self, key: str, rows: Array) -> Array:
+    def values(self, key: str, rows: Array) -> Array:
+        """Any column but a camera."""
         if key in self.columns.canonical:
             return self.segments.canonical(key, rows, self.release.canonical)
         if key in self.columns.signals:

@@ -1,6 +1,6 @@
 """What the assembler asks of whatever holds the frames. Nothing here loads torch, so exports read the same way."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -22,6 +22,8 @@ class Pixels:
 
 
 Read: TypeAlias = "dict[str, Array | Pixels | EncodedPictures]"
+# By camera, an array to decode into for each sample.
+Destinations: TypeAlias = Mapping[str, Sequence[Array]]
 
 
 class FrameStore(Protocol):

@@ -1,22 +1,31 @@
 """From the signals that a source chose to a recipe, with a name for every component."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import Recipe, Signal
+from robomind_assets.model.layout import Recipe, Signal, Slice
 
 
 def named_recipe(
-    state: Sequence[Signal],
-    action: Sequence[Signal] | None,
+    signals: Mapping[str, Signal],
+    state: Sequence[str],
+    action: Sequence[str] | None,
     state_names: tuple[str, ...],
     action_names: tuple[str, ...],
     usual_names: Callable[[Signal], Sequence[str]],
 ) -> Recipe:
-    """An `action` of None is the next frame's state. Names that are given replace the usual ones."""
+    """Of signals or slices of them. An `action` of None is the next frame's state. Given names replace usual ones."""
 
-    def names(feature: str, given: tuple[str, ...], signals: Sequence[Signal]) -> tuple[str, ...]:
-        usual = tuple(name for signal in signals for name in usual_names(signal))
+    def usual_of(text: str) -> Sequence[str]:
+        name, start, stop = Slice.parse(text)
+        if not start < (signals[name].width if stop is None else stop) <= signals[name].width:
+            raise BadEpisode(
+                f"{text} is not within the {signals[name].width} components of {name}. Correct robomind.toml."
+            )
+        return usual_names(signals[name])[start:stop]
+
+    def names(feature: str, given: tuple[str, ...], parts: Sequence[str]) -> tuple[str, ...]:
+        usual = tuple(name for part in parts for name in usual_of(part))
         if given and len(given) != len(usual):
             raise BadEpisode(
                 f"There are {len(given)} {feature}_names for {len(usual)} components. Correct robomind.toml."
@@ -27,8 +36,8 @@ def named_recipe(
     if action is None:
         action, action_names = state, action_names or state_names
     return Recipe(
-        state=tuple(signal.name for signal in state),
-        action=tuple(signal.name for signal in action),
+        state=tuple(state),
+        action=tuple(action),
         next_state=next_state,
         state_names=state_names,
         action_names=names("action", action_names, action),

@@ -7,12 +7,12 @@ is ever cast on the way in.
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets.model.layout import ACTION, STATE, Array, Camera, Layout, Signal
+from robomind_assets.model.layout import ACTION, STATE, Array, Camera, FittedSize, Layout, Signal
 
 Role: TypeAlias = Literal["canonical", "signal", "episode array", "picture", "link", "crc32", "track"]
 Size: TypeAlias = tuple[int, int]
@@ -50,8 +50,13 @@ class Column(NamedTuple):
         return f"{self.role}: {self.stream}"
 
 
-def size_name(size: Size) -> str:
-    return f"{size[0]}x{size[1]}"
+def size_name(size: FittedSize) -> str:
+    return "-".join([f"{size[0]}x{size[1]}", *size[2:]])
+
+
+def parse_size_name(name: str) -> FittedSize:
+    sides, *fit = name.split("-")
+    return cast(FittedSize, (*map(int, sides.split("x")), *fit))
 
 
 def canonical(key: str) -> Column:
@@ -71,7 +76,7 @@ def episode_array(each: Signal) -> Column:
     return Column("episode array", each.name, pa.list_(_item_type(each)))
 
 
-def picture(camera: Camera, rendition: Size | None = None) -> Column:
+def picture(camera: Camera, rendition: FittedSize | None = None) -> Column:
     return Column("picture", camera.key + (f".{size_name(rendition)}" if rendition else ""), pa.large_binary())
 
 
@@ -79,7 +84,7 @@ def link(camera: Camera) -> Column:
     return Column("link", camera.key, pa.large_binary())
 
 
-def checksum(camera: Camera, rendition: Size | None = None) -> Column:
+def checksum(camera: Camera, rendition: FittedSize | None = None) -> Column:
     return Column("crc32", picture(camera, rendition).stream, pa.int64())
 
 

@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 from robomind_assets import storage
 from robomind_assets.imports import require
 from robomind_assets.lake import columns, paimon
-from robomind_assets.lake.columns import Column, Size
+from robomind_assets.lake.columns import Column
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.paimon import DataFile, Table
 from robomind_assets.media.clips import REPAIR, Clip
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.layout import Array, Camera, Layout, Signal
+from robomind_assets.model.layout import Array, Camera, FittedSize, Layout, Signal
 from robomind_assets.storage.outages import raise_if_outage
 
 TABLE = "frames"
@@ -202,7 +202,7 @@ class Group(Generic[E]):
         read = zip(features.items(), self.read(episode, [columns.CANONICAL[key] for key in features]), strict=True)
         return {key: columns.to_numpy(column, "float32", (len(names),)) for (key, names), column in read}
 
-    def blob_file(self, camera: Camera, rendition: Size | None = None) -> DataFile | None:
+    def blob_file(self, camera: Camera, rendition: FittedSize | None = None) -> DataFile | None:
         """The file with a camera's pictures; None if they are linked."""
         return self._newest(self.frames.names.find(columns.picture(camera, rendition)))
 
@@ -210,7 +210,7 @@ class Group(Generic[E]):
         files = (file for file in self.files if column in file.write_cols)
         return max(files, key=lambda file: file.max_sequence_number, default=None)
 
-    def clip(self, episode: Stored, camera: Camera, rendition: Size | None = None) -> Clip:
+    def clip(self, episode: Stored, camera: Camera, rendition: FittedSize | None = None) -> Clip:
         """Where one camera's pictures lie, or those of one of its renditions."""
         names = self.frames.names
         file, checksum = self.blob_file(camera, rendition), names[columns.checksum(camera, rendition)]

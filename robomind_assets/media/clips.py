@@ -15,7 +15,7 @@ from robomind_assets import storage
 from robomind_assets.media import payloads, pictures, video
 from robomind_assets.media.track import Track
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.layout import Array, Camera
+from robomind_assets.model.layout import Array, Camera, Fit, FittedSize, fit_of
 from robomind_assets.storage import disk
 
 MAX_OPEN_FILES = 128
@@ -102,7 +102,7 @@ class ClipReader:
         }
         self._expected = {place: self._request(*each) for place, each in needed.items()}
 
-    def decode_into(self, frames: Sequence[tuple[Clip, int]], outs: Iterable[Array]) -> None:
+    def decode_into(self, frames: Sequence[tuple[Clip, int]], outs: Iterable[Array], fit: Fit = "stretch") -> None:
         """Decode each frame into its own (height, width, channels) array, resizing to fit."""
         stills: list[tuple[Clip, int]] = []
         still_outs = []
@@ -117,20 +117,20 @@ class ClipReader:
         fetched = self.fetch(stills) if _any_remote(stills) else list(self.fetch(stills))
         for (clip, frame), data, out in zip(stills, fetched, still_outs, strict=True):
             try:
-                pictures.decode_into(data, clip.camera, out)
+                pictures.decode_into(data, clip.camera, out, fit)
             except ValueError as error:
                 raise UndecodablePicture.because(clip.origin(frame), error) from error
         if videos:
-            self._decode_videos(videos)
+            self._decode_videos(videos, fit)
 
-    def decode(self, clip: Clip, frames: Iterable[int], size: tuple[int, int] | None = None) -> Array:
+    def decode(self, clip: Clip, frames: Iterable[int], size: FittedSize | None = None) -> Array:
         """Frames of one clip as a (frames, height, width, channels) array."""
         wanted = [(clip, frame) for frame in frames]
-        out = pictures.empty(clip.camera, len(wanted), size=size)
-        self.decode_into(wanted, out)
+        out = pictures.empty(clip.camera, len(wanted), size=size[:2] if size else None)
+        self.decode_into(wanted, out, fit_of(size) if size else "stretch")
         return out
 
-    def _decode_videos(self, wanted: dict[Clip, list[tuple[int, Array]]]) -> None:
+    def _decode_videos(self, wanted: dict[Clip, list[tuple[int, Array]]], fit: Fit) -> None:
         # An object store is asked for a batch's packets at once. A lone frame may need none but its own.
         ahead = [
             (clip, frame)
@@ -151,7 +151,7 @@ class ClipReader:
             source = video.Video((clip.file, int(clip.spans[0, 0]), len(clip)), clip.camera, clip.track, payload)
             for frame, out in sorted(frames, key=lambda each: each[0]):
                 try:
-                    self._decoders.decode_into(source, frame, out)
+                    self._decoders.decode_into(source, frame, out, fit)
                 except ValueError as error:
                     raise UndecodablePicture.because(clip.origin(frame), error) from error
 

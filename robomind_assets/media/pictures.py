@@ -8,7 +8,7 @@ import simplejpeg
 
 from robomind_assets.media import jpeg, payloads
 from robomind_assets.media.payloads import Bytes
-from robomind_assets.model.layout import Array, Camera
+from robomind_assets.model.layout import Array, Camera, Fit
 
 # Pictures are decoded side by side in worker processes; OpenCV's own threads would only compete with them.
 cv2.setNumThreads(0)
@@ -29,11 +29,11 @@ def decode(data: Bytes, camera: Camera, size: tuple[int, int] | None = None) -> 
     return out
 
 
-def decode_into(data: Bytes, camera: Camera, out: Array) -> None:
+def decode_into(data: Bytes, camera: Camera, out: Array, fit: Fit = "stretch") -> None:
     """Fill `out`, resizing if the picture has another size. Raises ValueError if it does not decode."""
     encoding = payloads.encoding_of(data, camera)
     if encoding == "jpeg" and camera.kind == "colour":
-        _decode_jpeg(data, camera, out)
+        _decode_jpeg(data, camera, out, fit)
         return
     pixels = stored_pixels(data, camera)
     if camera.kind == "depth":
@@ -41,7 +41,7 @@ def decode_into(data: Bytes, camera: Camera, out: Array) -> None:
             pixels = whole_millimetres(pixels, camera.millimetres_per_unit)
     elif camera.colour_order == "bgr" or (camera.colour_order == "standard" and encoding in ENCODED):
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-    resize_into(pixels, out)
+    resize_into(pixels, out, fit)
 
 
 def stored_pixels(data: Bytes, camera: Camera) -> Array:
@@ -66,7 +66,7 @@ def whole_millimetres(depth: Array, millimetres_per_unit: int) -> Array:
     return np.asarray(millimetres.round().clip(0, 65535), np.uint16)
 
 
-def _decode_jpeg(data: Bytes, camera: Camera, out: Array) -> None:
+def _decode_jpeg(data: Bytes, camera: Camera, out: Array, fit: Fit) -> None:
     # The decoder writes either channel order at no cost, so swapped recordings need no second pass.
     order = "BGR" if camera.colour_order == "rgb" else "RGB"
     height, width = out.shape[:2]
@@ -79,13 +79,45 @@ def _decode_jpeg(data: Bytes, camera: Camera, out: Array) -> None:
     stored = payloads.jpeg_size(data)
     if stored[0] * stored[1] > payloads.MAX_PIXELS:
         raise ValueError(f"a picture of {stored[0]}x{stored[1]} is past the limit of {payloads.MAX_PIXELS:,} pixels")
+    if fit != "stretch":
+        height, width = scaled_size(stored, (height, width), fit)
     # Only halvings have fast paths in libjpeg-turbo; its other scales are slower than a full decode.
     shrink = next((n for n in (8, 4, 2) if stored[0] // n >= height and stored[1] // n >= width), 1)
     least = {"min_height": -(-stored[0] // shrink), "min_width": -(-stored[1] // shrink)}
-    resize_into(jpeg.decode(data, order, **least), out)
+    resize_into(jpeg.decode(data, order, **least), out, fit, stored)
 
 
-def resize_into(pixels: Array, out: Array) -> None:
+def scaled_size(size: tuple[int, int], target: tuple[int, int], fit: Fit) -> tuple[int, int]:
+    """A whole picture's size once it fits within the target ("pad") or covers it ("crop"), truncated as by openpi."""
+    if fit == "stretch":
+        return target
+    ratio = (max if fit == "pad" else min)(size[0] / target[0], size[1] / target[1])
+    least = (1, 1) if fit == "pad" else target
+    return max(least[0], int(size[0] / ratio)), max(least[1], int(size[1] / ratio))
+
+
+def centred(inner: tuple[int, int], outer: tuple[int, int]) -> tuple[slice, slice]:
+    """Rows and columns, with the odd pixel left over below or to the right."""
+    top, left = (outer[0] - inner[0]) // 2, (outer[1] - inner[1]) // 2
+    return slice(top, top + inner[0]), slice(left, left + inner[1])
+
+
+def resize_into(pixels: Array, out: Array, fit: Fit = "stretch", full_size: tuple[int, int] | None = None) -> None:
+    """`full_size` is that of a picture which was decoded at a reduced scale."""
+    target = out.shape[:2]
+    if (scaled := scaled_size(full_size or pixels.shape[:2], target, fit)) == target:
+        _stretch_into(pixels, out)
+        return
+    whole = np.empty((*scaled, out.shape[2]), out.dtype)
+    _stretch_into(pixels, whole)
+    if fit == "pad":
+        out[...] = 0
+        out[centred(scaled, target)] = whole
+    else:
+        out[...] = whole[centred(target, scaled)]
+
+
+def _stretch_into(pixels: Array, out: Array) -> None:
     height, width = out.shape[:2]
     if pixels.shape[:2] == (height, width):
         out[...] = pixels.reshape(out.shape)

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from robomind_assets.media import pictures
 from robomind_assets.media.track import UNSPECIFIED
 from robomind_assets.media.track import Track as Track
-from robomind_assets.model.layout import Array, Camera, Quantisation
+from robomind_assets.model.layout import Array, Camera, Fit, Quantisation
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -43,12 +43,12 @@ class _Cursor:
         self._asked, self._next, self._run_stop, self._drained = -1, 0, 0, False
         self._ready: dict[int, VideoFrame] = {}
 
-    def decode_into(self, video: "Video", row: int, out: Array) -> None:
+    def decode_into(self, video: "Video", row: int, out: Array, fit: Fit) -> None:
         try:
             pixels = self._pixels(self._frame(video, video.track.frame_of(row)), video.camera)
         except self._av.FFmpegError as error:
             raise ValueError(error.strerror) from error
-        pictures.resize_into(video.track.display.upright(pixels), out)
+        pictures.resize_into(video.track.display.upright(pixels), out, fit)
 
     def first_frame(self, video: "Video") -> "VideoFrame":
         try:
@@ -119,13 +119,13 @@ class Decoders:
         self._lock = threading.Lock()
         self._idle: LRUCache[Hashable, _Cursor] = LRUCache(MAX_DECODERS)
 
-    def decode_into(self, video: Video, row: int, out: Array) -> None:
+    def decode_into(self, video: Video, row: int, out: Array, fit: Fit = "stretch") -> None:
         """Fill `out`, resizing to fit. Frames asked for in order are decoded once. Raises ValueError if one fails."""
         key = video.camera.key, video.track.codec, video.track.parameters, video.track.display
         with self._lock:
             cursor = self._idle.pop(key, None)
         cursor = cursor or _Cursor(video.track)
-        cursor.decode_into(video, row, out)  # One that fails is not kept.
+        cursor.decode_into(video, row, out, fit)  # One that fails is not kept.
         with self._lock:
             self._idle[key] = cursor
 

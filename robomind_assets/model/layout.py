@@ -24,6 +24,22 @@ TASK = "task"
 # The channel order of the arrays that the recorder held, and then wrote as they were or passed to `cv2.imencode`.
 # OpenCV takes every array for BGR, so "rgb" JPEGs look swapped in any viewer. "standard" pictures look right.
 ColourOrder: TypeAlias = Literal["rgb", "bgr", "standard"]
+# How a picture gets another shape: distorted, centred on black, or cut to its middle.
+Fit: TypeAlias = Literal["stretch", "pad", "crop"]
+# A rendition's height and width, and then its fit unless that is "stretch".
+FittedSize: TypeAlias = tuple[int, int] | tuple[int, int, Literal["pad", "crop"]]
+Side: TypeAlias = Literal["left", "right"]
+RecordedRotation: TypeAlias = Literal["euler", "quaternion", "quaternion_wxyz", "axis_angle", "6d"]
+CameraSlot: TypeAlias = Literal["base", "left_wrist", "right_wrist"]
+CAMERA_SLOTS: tuple[CameraSlot, ...] = ("base", "left_wrist", "right_wrist")
+
+
+def fitted(size: tuple[int, int], fit: Fit) -> FittedSize:
+    return size if fit == "stretch" else (*size, fit)
+
+
+def fit_of(size: FittedSize) -> Fit:
+    return size[2] if len(size) == 3 else "stretch"
 
 
 def digest(*parts: object) -> str:
@@ -111,9 +127,9 @@ class Camera(Frozen):
         standard = "rgb" if self.encoding in ("raw", "packed") else "bgr"
         return "bgr" if (standard if self.colour_order == "standard" else self.colour_order) == "rgb" else "rgb"
 
-    def rendition(self, size: tuple[int, int]) -> "Camera":
+    def rendition(self, size: FittedSize) -> "Camera":
         """This camera's stored copy at another size: standard JPEGs in true colour."""
-        return _rendition(self.key, self.source, size)
+        return _rendition(self.key, self.source, size[:2])
 
 
 @lru_cache(maxsize=1024)
@@ -121,8 +137,46 @@ def _rendition(key: str, source: str, size: tuple[int, int]) -> Camera:
     return Camera(key=key, source=source, kind="colour", height=size[0], width=size[1], encoding="jpeg")
 
 
+class Slice(NamedTuple):
+    """A signal's name, or some of its components, written as in `puppet/end_effector[0:3]` or `joints[6]`."""
+
+    signal: str
+    start: int = 0
+    stop: int | None = None
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def parse(text: str) -> "Slice":
+        if not (match := re.fullmatch(r"(.+)\[(?:(\d+)|(\d*):(\d*))\]", text)):
+            return Slice(text)
+        signal, only, start, stop = match.groups()
+        if only:
+            return Slice(signal, int(only), int(only) + 1)
+        return Slice(signal, int(start or 0), int(stop) if stop else None)
+
+    def positions(self, width: int) -> list[int]:
+        """Those that a signal of this width has."""
+        return list(range(width)[self.start : self.stop])
+
+
+class Arm(Frozen):
+    """Which components of the state and the action, by name, are one arm's joints and its gripper or hand.
+
+    `gripper_range` is the gripper's value when open and when closed. `pose` is the slice of a signal that holds the end
+    effector's position and `rotation`, and `action_pose` the commanded one, if that is recorded.
+    """
+
+    side: Side
+    joints: tuple[str, ...] = ()
+    gripper: tuple[str, ...] = ()
+    gripper_range: tuple[float, float] | None = None
+    pose: str | None = None
+    action_pose: str | None = None
+    rotation: RecordedRotation = "euler"
+
+
 class Recipe(Frozen):
-    """How the canonical float32 state and action come from an episode's signals."""
+    """How the canonical float32 state and action come from an episode's signals, or from slices of them."""
 
     state: tuple[str, ...]
     action: tuple[str, ...]
@@ -137,7 +191,13 @@ class Recipe(Frozen):
 
     @property
     def signals(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.state + self.action))
+        return self.signals_of(STATE, ACTION)
+
+    def signals_of(self, *keys: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(part.signal for key in keys for part in self.slices(key)))
+
+    def slices(self, key: str) -> list[Slice]:
+        return list(map(Slice.parse, self.state if key == STATE else self.action))
 
     @property
     def features(self) -> dict[str, tuple[str, ...]]:
@@ -154,7 +214,8 @@ class Recipe(Frozen):
 def _join(signals: Mapping[str, Array], names: tuple[str, ...]) -> Array:
     parts = []
     for name in names:
-        values = signals[name].reshape(len(signals[name]), -1)
+        signal, start, stop = Slice.parse(name)
+        values = signals[signal].reshape(len(signals[signal]), -1)[:, start:stop]
         with np.errstate(over="ignore"):
             parts.append(values.astype(np.float32))
         if not np.isfinite(parts[-1]).all():
@@ -180,6 +241,7 @@ class Layout(Frozen):
     `signals` have one sample per frame. `arrays` have a length of their own and belong to the whole episode.
     `contract` is what the source declares of its rate and features, in words, for later sources to be held to.
     `fps_assumed` says that neither the source nor the settings state the rate, so it is a robot's usual one.
+    `camera_slots` pairs each slot of a mixture with the names of the cameras that can fill it, best first.
     """
 
     robot: str
@@ -192,6 +254,8 @@ class Layout(Frozen):
     skipped: tuple[str, ...] = ()
     contract: tuple[tuple[str, str], ...] = ()
     fps_assumed: bool = False
+    arms: tuple[Arm, ...] = ()
+    camera_slots: tuple[tuple[CameraSlot, tuple[str, ...]], ...] = ()
 
     @staticmethod
     @lru_cache(maxsize=1024)
@@ -217,6 +281,11 @@ class Layout(Frozen):
 
     def signal(self, name: str) -> Signal | None:
         return next((signal for signal in self.signals if signal.name == name), None)
+
+    def sources(self, key: str) -> list[tuple[str, int]]:
+        """The signal, and the position in it, of each component of the state or the action."""
+        widths = {signal.name: signal.width for signal in self.signals}
+        return [(part.signal, at) for part in self.recipe.slices(key) for at in part.positions(widths[part.signal])]
 
 
 class Payload(NamedTuple):

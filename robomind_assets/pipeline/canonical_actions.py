@@ -18,7 +18,7 @@ class CanonicalActions(Derivation):
 
     def outputs(self, layout: Layout, vectors: bool) -> dict[Column, list[Column]]:
         signals = {signal.name: columns.signal(signal, vectors) for signal in layout.signals}
-        used = {STATE: layout.recipe.state, ACTION: layout.recipe.action}
+        used = {key: layout.recipe.signals_of(key) for key in (STATE, ACTION)}
         return {columns.canonical(key): [signals[name] for name in names] for key, names in used.items() if names}
 
     def compute(self, episode: StoredEpisode, workspace: Workspace) -> Output:

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.lake import columns, paimon
-from robomind_assets.lake.columns import Column, Size, size_name
+from robomind_assets.lake.columns import Column, size_name
 from robomind_assets.media import payloads, pictures
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture, UndecodablePicture
-from robomind_assets.model.layout import Array, Layout, digest
+from robomind_assets.model.layout import Array, FittedSize, Layout, digest
 from robomind_assets.model.records import RENDITION
 from robomind_assets.pipeline.derived.derivation import Derivation, Output, Postponed, Workspace
 from robomind_assets.pipeline.derived.stage import Derived, derive
@@ -24,7 +24,7 @@ CHUNK = 32
 
 @dataclass(frozen=True)
 class Rendition(Derivation):
-    size: Size
+    size: FittedSize
     quality: int
 
     def version(self, episode: StoredEpisode) -> str:
@@ -66,7 +66,7 @@ def make_renditions(build: BuildContext) -> Rendered:
     return Rendered(**vars(derive(build, renditions)), sizes=[size_name(rendition.size) for rendition in renditions])
 
 
-def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[bytes]) -> Array:
+def _render(reader: ClipReader, clip: Clip, size: FittedSize, quality: int, spool: IO[bytes]) -> Array:
     spans = np.full((len(clip), 3), NO_PICTURE, np.int64)
     present = list(filter(clip.has_picture, range(len(clip))))
     for start in range(0, len(present), CHUNK):
@@ -79,7 +79,7 @@ def _render(reader: ClipReader, clip: Clip, size: Size, quality: int, spool: IO[
     return spans
 
 
-def _decodable(reader: ClipReader, clip: Clip, frames: list[int], size: Size) -> list[tuple[int, Array]]:
+def _decodable(reader: ClipReader, clip: Clip, frames: list[int], size: FittedSize) -> list[tuple[int, Array]]:
     """Left null, any other frame is read from its original in training, and the error names it there."""
     try:
         return list(zip(frames, reader.decode(clip, frames, size), strict=True))

@@ -95,13 +95,12 @@ def signal_roles(layout_text: str, gripper_patterns: tuple[str, ...]) -> SignalR
 
 
 def _components(layout: Layout, patterns: tuple[str, ...]) -> list[Component]:
-    recipe, widths = layout.recipe, {signal.name: signal.width for signal in layout.signals}
+    recipe = layout.recipe
     components = []
     for feature, names in recipe.features.items():
         if feature == ACTION and recipe.next_state:
             continue
-        sources = (name for name in (recipe.state if feature == STATE else recipe.action) for _ in range(widths[name]))
-        for name, source in zip(names, sources, strict=True):
+        for name, (source, _) in zip(names, layout.sources(feature), strict=True):
             is_gripper = any(fnmatchcase(name, glob) for glob in patterns) if patterns else bool(GRIPPER.search(name))
             components.append(Component(feature, name, source, _side(name) or _side(source), is_gripper))
     return components

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import Array
+from robomind_assets.model.layout import STATE, Array
 from robomind_assets.model.records import Span
 from robomind_assets.quality.angles import sign_flips, unwrap_angles
 from robomind_assets.quality.clock import clock_spans
@@ -166,7 +166,7 @@ def _repeated_readings(
         arm = roles.arm_signals[index]
         name = arm.signal.name
         others = [joint for joint in arm.arm_joints if roles.components[joint].signal != name]
-        if name in recipe.state or name not in recipe.action:
+        if name in recipe.signals_of(STATE) or name not in recipe.signals:
             for start, end in repeats(same_as_next[index]):
                 # The state has yet to follow what is commanded in the last `lag` frames.
                 moves = np.ptp(values[others, start : max(end - lag, start) + 1], axis=1)

@@ -20,7 +20,7 @@ from pydantic import (
 
 from robomind_assets import storage
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.settings.base import ONE_OR_MORE, Section, Strings
+from robomind_assets.settings.base import ONE_OR_MORE, Section, Strings, one_of
 from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.settings.curation import Curation
 from robomind_assets.settings.quality import Quality
@@ -42,6 +42,18 @@ Side: TypeAlias = Annotated[int, Field(ge=1, le=8192)]
 Size: TypeAlias = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 
 
+def _parse_rendition(value: Any) -> Any:
+    if isinstance(value, str) and (match := re.fullmatch(r"(.*\d)[\s-]+([a-z]+)\s*", value)):
+        fit = one_of("fit", match[2], ("stretch", "pad", "crop"))
+        return _parse_size(match[1]) if fit == "stretch" else (*_parse_size(match[1]), fit)
+    return _parse_size(value)
+
+
+Rendition: TypeAlias = Annotated[
+    tuple[Side, Side] | tuple[Side, Side, Literal["pad", "crop"]], BeforeValidator(_parse_rendition)
+]
+
+
 def as_size(size: object) -> tuple[int, int] | None:
     try:
         return None if size is None else TypeAdapter(Size).validate_python(size)
@@ -58,7 +70,7 @@ class DatasetSettings(Robot):
     link: bool | None = None
     vector_format: Literal["parquet", "vortex"] | None = None
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
-    renditions: Annotated[tuple[Size, ...], ONE_OR_MORE] = ()
+    renditions: Annotated[tuple[Rendition, ...], ONE_OR_MORE] = ()
     rendition_quality: Annotated[int, Field(ge=1, le=100)] = 90
     quality: Quality = Quality()
     curation: Curation = Curation()

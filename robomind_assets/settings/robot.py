@@ -1,11 +1,11 @@
 """How a robot's HDF5 files are laid out. Users and `sources/hdf5/robots.toml` describe robots with the same keys."""
 
 import re
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from robomind_assets.model.layout import ColourOrder
+from robomind_assets.model.layout import CameraSlot, ColourOrder, RecordedRotation, Side
 from robomind_assets.settings.base import Section, Strings
 
 NEXT_STATE = "next_state"
@@ -29,6 +29,23 @@ Paths: TypeAlias = Annotated[Strings, AfterValidator(lambda paths: tuple(path.st
 OnePath: TypeAlias = Annotated[str, AfterValidator(lambda path: path.strip("/"))]
 
 
+class ArmSettings(Section):
+    """One `arms.left` or `arms.right` table. `joints` and `gripper` name components, and take `*`."""
+
+    joints: Names = ()
+    gripper: Names = ()
+    gripper_range: tuple[float, float] | None = None
+    pose: OnePath | None = None
+    action_pose: OnePath | None = None
+    rotation: RecordedRotation | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.gripper_range and self.gripper_range[0] == self.gripper_range[1]:
+            raise ValueError("gripper_range is [OPEN, CLOSED], which must differ")
+        return self
+
+
 class Robot(Section):
     """Paths are those of datasets in the file; `cameras`, `depth`, `streams`, `ignore` and `widths` take `*`."""
 
@@ -48,3 +65,5 @@ class Robot(Section):
     timestamps: OnePath | None = None
     instruction: str | None = None
     align: Literal["exact", "resample"] = "exact"
+    arms: dict[Side, ArmSettings] = Field(default_factory=dict)
+    camera_slots: dict[CameraSlot, Strings] = Field(default_factory=dict)

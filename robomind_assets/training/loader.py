@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from itertools import islice, tee
 from typing import Any
 
+from torch import Generator
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
 from robomind_assets.dataset.options import flag, whole_number
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.training.order import NOT_RESUMABLE_WHEN_PREPARED, EpochSampler, Order
+
+PASSED_ON = inspect.signature(DataLoader).parameters.keys() - {"batch_size", "shuffle", "drop_last"}
 
 
 class Samples(Dataset[Any]):
@@ -41,13 +44,41 @@ class Samples(Dataset[Any]):
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        num_workers: int = 0,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory: bool = False,
+        in_order: bool = True,
+        timeout: float = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Generator | None = None,
         **options: Any,
     ) -> "Loader":
-        """A `DataLoader` whose order follows from `seed`, by default 0, and the epoch.
+        """A `DataLoader` that decodes straight into each batch. Each pass is the next epoch, and it can resume.
 
-        Rank and world size default to those of `torch.distributed`. Other options go to `DataLoader`.
+        Args:
+            batch_size: Samples in a batch, on each rank.
+            shuffle: Draw a new order for every epoch.
+            seed: With the epoch, it decides the order. By default 0.
+            drop_last: Drop the samples that do not fill a batch on every rank, instead of repeating a few.
+            rank: This process's share of each epoch. By default that of `torch.distributed`.
+            world_size: The number of shares, likewise.
+            num_workers: Processes that read batches. With 0, this one does.
+            prefetch_factor: Batches that each worker reads ahead.
+            persistent_workers: Keep the workers between epochs.
+            pin_memory: Copy batches to page-locked memory, for a faster transfer to a GPU.
+            in_order: With False, batches may overtake each other, and a position within an epoch cannot be saved.
+            timeout: Seconds to wait for a worker's batch, or 0 for no limit.
+            collate_fn: Makes a batch from a list of samples. It costs one more copy of the pictures.
+            worker_init_fn: Called in each worker with its number.
+            multiprocessing_context: "fork", "spawn" or "forkserver".
+            generator: Seeds the workers, but not the order.
+            options: Any further option of `DataLoader`, but for its samplers.
         """
-        if flag("shuffle", shuffle) and seed is None and options.get("generator") is not None:
+        options |= {name: value for name, value in locals().items() if name in PASSED_ON}
+        if flag("shuffle", shuffle) and seed is None and generator is not None:
             raise RobomindError(
                 "generator seeds the workers, but not the order, which every rank must agree on. "
                 "Pass seed= as well, with the same number on every rank."

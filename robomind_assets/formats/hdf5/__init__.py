@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from robomind_assets import storage
+from robomind_assets.formats.arms import with_arms_and_slots
 from robomind_assets.formats.base import Description, Labels
 from robomind_assets.formats.hdf5 import clock, pictures, robots
 from robomind_assets.formats.hdf5.describe import FULL_RATE, aligned, describe, positions
@@ -15,6 +16,7 @@ from robomind_assets.model.errors import UnreadableEpisode
 from robomind_assets.model.layout import Episode, Layout, PictureStream
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
+from robomind_assets.settings.robot import Robot
 
 ROW_NUMBERS = ()
 
@@ -41,6 +43,7 @@ def interpret(found: Description, settings: DatasetSettings) -> Description:
         unit = clock.corrected_unit(layout.clock.seconds_per_tick, found.fps, robot.fps)
         layout = layout.but(clock=layout.clock.but(seconds_per_tick=unit))
     layout = layout.but(cameras=cameras, recipe=recipe, fps_assumed=not (stated or found.fps))
+    layout = with_arms_and_slots(layout, robots.built_in().get(layout.robot, Robot()), settings)
     return replace(found, layout=layout, fps=robot.fps if stated else found.fps or robot.fps)
 
 

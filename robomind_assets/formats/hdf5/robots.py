@@ -10,7 +10,7 @@ from typing import Any
 
 from robomind_assets.formats.recipes import named_recipe
 from robomind_assets.model.errors import BadEpisode, RobomindError, UnknownLayout, unknown
-from robomind_assets.model.layout import Recipe, Signal
+from robomind_assets.model.layout import Recipe, Signal, Slice
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE, Robot
 
@@ -71,7 +71,7 @@ def _fits(robot: Robot, signals: Mapping[str, Signal], strictly: bool) -> bool:
 def recipe(robot: Robot, signals: Mapping[str, Signal]) -> Recipe:
     state = _take(robot, "state", robot.state, signals)
     action = None if robot.action == (NEXT_STATE,) else _take(robot, "action", robot.action, signals)
-    return named_recipe(state, action, robot.state_names, robot.action_names, _component_names)
+    return named_recipe(signals, state, action, robot.state_names, robot.action_names, _component_names)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -84,7 +84,8 @@ def suggestion(path: str, known: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest and nearest[0] != path else ""
 
 
-def _take(robot: Robot, feature: str, paths: tuple[str, ...], signals: Mapping[str, Signal]) -> list[Signal]:
+def _take(robot: Robot, feature: str, parts: tuple[str, ...], signals: Mapping[str, Signal]) -> list[str]:
+    paths = [Slice.parse(part).signal for part in parts]
     missing = [path for path in paths if path not in signals]
     if missing and not (robot.partial and len(missing) < len(paths)):
         raise BadEpisode(
@@ -100,7 +101,7 @@ def _take(robot: Robot, feature: str, paths: tuple[str, ...], signals: Mapping[s
                 f"{signal.name} has {'x'.join(map(str, signal.shape)) or 1} columns instead of {expected}. "
                 "Move the file to its own robot's folder, or correct `robot` or `widths` in robomind.toml."
             )
-    return taken
+    return [part for part, path in zip(parts, paths, strict=True) if path in signals]
 
 
 def _component_names(signal: Signal) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from robomind_assets import storage
+from robomind_assets.formats.arms import with_arms_and_slots
 from robomind_assets.formats.base import Description, Found, Labels, Listing, dataset_name
 from robomind_assets.formats.lerobot import hub
 from robomind_assets.formats.lerobot.episode import describe, read
@@ -18,6 +19,7 @@ from robomind_assets.model.errors import BadEpisode, RobomindError
 from robomind_assets.model.layout import Layout
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
+from robomind_assets.settings.robot import Robot
 
 __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
 
@@ -90,7 +92,7 @@ def interpret(found: Description, settings: DatasetSettings) -> Description:
         scale = (found.fps or settings.fps) / settings.fps
         layout = layout.but(clock=layout.clock and layout.clock.but(seconds_per_tick=scale))
         found = replace(found, fps=settings.fps)
-    return replace(found, layout=layout.but(cameras=cameras, recipe=recipe))
+    return replace(found, layout=with_arms_and_slots(layout.but(cameras=cameras, recipe=recipe), Robot(), settings))
 
 
 def labeller(settings: DatasetSettings) -> Callable[[RawFile], Labels]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from robomind_assets.formats.lerobot.info import BOOKKEEPING, INFO, Feature, is_ignored
 from robomind_assets.formats.recipes import named_recipe
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import ACTION, STATE, Recipe, Signal
+from robomind_assets.model.layout import ACTION, STATE, Recipe, Signal, Slice
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
 
@@ -40,22 +40,23 @@ def choose_recipe(signals: Mapping[str, Signal], settings: DatasetSettings) -> R
     offered = [name for name in numbers if name not in BOOKKEEPING]
     choices = ", ".join(offered) or "(it has no numeric feature)"
 
-    def take(setting: str) -> list[Signal] | None:
+    def take(setting: str) -> list[str] | None:
         """None if the settings do not say and no usual name is there."""
         chosen = getattr(settings, setting)
         if not chosen and setting not in settings.model_fields_set:
             chosen = next((names for names in USUAL[setting] if numbers.keys() >= set(names)), ())
             if not chosen and not is_ignored(USUAL[setting][0][0], settings):
                 return None
-        if missing := [name for name in chosen if name not in numbers]:
+        if missing := [name for name in chosen if Slice.parse(name).signal not in numbers]:
             raise BadEpisode(f"`{setting}` in robomind.toml names {missing[0]}. Choose from: {choices}.")
-        return [numbers[name] for name in chosen]
+        return list(chosen)
 
     next_state = settings.action == (NEXT_STATE,)
     state, action = take("state"), [] if next_state else take("action")
     if next_state and not state:
         raise BadEpisode(f'`action = "{NEXT_STATE}"` needs a state. Set `state` to some of: {choices}.')
-    unused = [name for name in offered if numbers[name] not in (*(state or ()), *(action or ()))]
+    used = {Slice.parse(part).signal for part in (*(state or ()), *(action or ()))}
+    unused = [name for name in offered if name not in used]
     like_a_state = any(LIKE_A_STATE.search(name) and "action" not in name for name in unused)
     unsure = {"state": state is None and like_a_state, "action": action is None and bool(unused)}
     if lacking := [setting for setting, is_unsure in unsure.items() if is_unsure]:
@@ -68,7 +69,12 @@ def choose_recipe(signals: Mapping[str, Signal], settings: DatasetSettings) -> R
     if offered and not (state or action):
         raise BadEpisode(f"A dataset needs a state or an action. Set `state` or `action` to some of: {choices}.")
     return named_recipe(
-        state or [], None if next_state else action or [], settings.state_names, settings.action_names, _component_names
+        numbers,
+        state or [],
+        None if next_state else action or [],
+        settings.state_names,
+        settings.action_names,
+        _component_names,
     )
 
 

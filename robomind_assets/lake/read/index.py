@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets.lake.columns import Size, size_name
+from robomind_assets.lake.columns import size_name
 from robomind_assets.media.clips import Clip
-from robomind_assets.model.layout import Array, Signal, digest
+from robomind_assets.model.layout import Array, FittedSize, Signal, digest
 from robomind_assets.model.records import ReleasedEpisode
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Pictures:
 
     warehouse: str
     key: str
-    rendition: Size | None
+    rendition: FittedSize | None
 
     @property
     def files(self) -> Sequence[str]:

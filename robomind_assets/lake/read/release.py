@@ -4,6 +4,7 @@ The first open reads the tagged tables and keeps what it needs as flat files in 
 so they neither load pypaimon nor use memory per worker.
 """
 
+import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,12 +19,11 @@ import pyarrow as pa
 from robomind_assets import storage
 from robomind_assets.lake import FORMAT_VERSION
 from robomind_assets.lake import paths as places
-from robomind_assets.lake.columns import Size
 from robomind_assets.lake.read import cache, index
 from robomind_assets.lake.schemas import schema_of
 from robomind_assets.media.clips import Clip
 from robomind_assets.model.errors import RobomindError, unknown
-from robomind_assets.model.layout import TASK, Array, Camera, Layout, Signal, digest
+from robomind_assets.model.layout import TASK, Array, Camera, FittedSize, Layout, Signal, digest
 from robomind_assets.model.records import RawFile, Record, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
 
 if TYPE_CHECKING:
@@ -182,7 +182,7 @@ class Release:
         # Arrow hands equal strings over as one object, so this grows with the episodes by a pointer each.
         return table["row"].to_numpy(), table["task"].to_numpy()
 
-    def clip(self, position: int, key: str, rendition: Size | None = None) -> Clip:
+    def clip(self, position: int, key: str, rendition: FittedSize | None = None) -> Clip:
         """One camera of one episode, which must have it. Shuffled training asks for one for nearly every picture."""
         spans, cameras, episode_keys, files, tracks = self.pictures(key, rendition)
         camera: Camera = cameras[self.layouts[1].item(position)]
@@ -206,7 +206,7 @@ class Release:
         old, new = self._mapped["moves"].get(clip.episode_key, ("", ""))
         return replace(clip, file=new + clip.file.removeprefix(old))
 
-    def pictures(self, key: str, rendition: Size | None = None) -> PictureLocations:
+    def pictures(self, key: str, rendition: FittedSize | None = None) -> PictureLocations:
         if (key, rendition) not in self._mapped:
             ((spans, listed),) = self.cached([index.Pictures(self.warehouse, key, rendition)]).values()
             cameras = [layout.camera(key) for layout in self.layouts[0]]
@@ -216,6 +216,12 @@ class Release:
                 *(each.chunk(0) for each in (self.episodes["episode_key"], *index.map_table(listed).columns)),
             )
         return self._mapped[key, rendition]  # type: ignore[no-any-return]
+
+    def computed(self, name: object, compute: Callable[[], T]) -> T:
+        """A JSON value that follows from this release and `name`, computed once on each machine."""
+        path = cache.file(self._key, f"{digest(name)}.json", lambda path: path.write_text(json.dumps(compute())))
+        value: T = json.loads(path.read_bytes())
+        return value
 
     def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:
         def write(path: Path) -> None:

@@ -9,6 +9,7 @@ import pyarrow.fs as pafs
 
 from robomind_assets import storage
 from robomind_assets.lake import paimon
+from robomind_assets.lake.columns import parse_size_name
 from robomind_assets.lake.frames import DamagedFile, Frames, Group, read_parquet
 from robomind_assets.lake.paimon import DataFile, Snapshot
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture
@@ -62,7 +63,7 @@ class EpisodeChecker:
             return f"Its files in {folder} do not read back ({type(error).__name__}: {error})."
 
     def _pictures_fault(self, group: Group[Any], episode: ReleasedEpisode) -> str | None:
-        sizes = [(int(height), int(width)) for height, width in (each.split("x") for each in episode.renditions)]
+        sizes = list(map(parse_size_name, episode.renditions))
         for camera in episode.streams.cameras:
             for size in [None, *sizes] if camera.kind == "colour" else [None]:
                 clip = group.clip(episode, camera, size)

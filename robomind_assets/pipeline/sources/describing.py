@@ -15,7 +15,7 @@ from robomind_assets.settings import DatasetSettings
 BATCH = 32
 CRASHED = "Reading the file crashed or hung its worker, twice. Try with fewer --workers; if that fails, replace it."
 # Settings that `interpret` applies to a described episode. The others change what is read from the file.
-CORRECTIONS = {"state", "action", "state_names", "action_names", "colour_order", "fps"}
+CORRECTIONS = {"state", "action", "state_names", "action_names", "colour_order", "fps", "arms", "camera_slots"}
 METHOD = "describe@2"
 
 
