@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from robomind_assets.dataset.normalizer import Normalizer
     from robomind_assets.defs.declaration import dataset_asset
     from robomind_assets.defs.factory import definitions
-    from robomind_assets.reading import Dataset, open
+    from robomind_assets.reading import Dataset, datasets, open
     from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
     from robomind_assets.training.mixture import Mixture as mix
 
@@ -27,6 +27,7 @@ __all__ = [
     "RobomindError",
     "build",
     "dataset_asset",
+    "datasets",
     "decode",
     "definitions",
     "lerobot",
@@ -40,6 +41,7 @@ _LAZY = {
     "Normalizer": "dataset.normalizer:Normalizer",
     "build": "building:build",
     "dataset_asset": "defs.declaration:dataset_asset",
+    "datasets": "reading:datasets",
     "decode": "dataset.encoded:decode",
     "definitions": "defs.factory:definitions",
     "lerobot": "training.lerobot.facade:LeRobotFrames",

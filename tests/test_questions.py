@@ -16,7 +16,6 @@ import pytest
 from typer.testing import CliRunner
 
 import robomind_assets as rm
-from robomind_assets import reading
 from robomind_assets.cli import app
 from robomind_assets.dataset import sql
 from tests.factories import AGILEX, FRONT, Project, is_red
@@ -51,10 +50,10 @@ def command(made, *words):
 
 
 def test_datasets_and_releases_are_listed(made, tmp_path):
-    assert reading.datasets(made.warehouse) == [AGILEX]
+    assert rm.datasets(made.warehouse) == [AGILEX]
     assert made.open("v1").releases() == ["v1", "v2"]
     with pytest.raises(rm.RobomindError, match="does not exist"):
-        reading.datasets(tmp_path / "typo")
+        rm.datasets(tmp_path / "typo")
 
 
 def test_an_episode_is_its_kept_frames_as_the_source_has_them(made):
