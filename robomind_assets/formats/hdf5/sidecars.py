@@ -1,18 +1,15 @@
 """Labels from an episode's path and from the files that RoboMIND ships beside its episodes."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Iterable
 from functools import cache
-from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError, field_validator
 
 from robomind_assets import storage
 from robomind_assets.formats.base import Labels
 from robomind_assets.formats.hdf5.paths import SPLITS, RobomindPath
+from robomind_assets.formats.sheets import read_csv
 from robomind_assets.model.errors import RobomindError, first_problem
 from robomind_assets.model.records import RawFile, Step
 from robomind_assets.storage.outages import AccessDenied
@@ -20,7 +17,6 @@ from robomind_assets.storage.outages import AccessDenied
 INSTRUCTIONS = re.compile(r"RoboMIND_v[\d_]+instr\.csv", re.IGNORECASE)
 ANNOTATIONS = "language_description_annotation_json"
 DESCRIPTION = "zh_description.txt"
-MOST_TITLE_LINES = 50
 NO_STEP = "[none]"
 
 
@@ -83,34 +79,15 @@ class Labeller:
 
 def read_instructions(text: str, path: str) -> dict[str, str]:
     """Instruction by task. Task names keep their case, since RoboMIND has two that differ only in it."""
-    lines = io.StringIO(text, newline="").readlines()
-    try:
-        for delimiter in ",;\t|":
-            form: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
-            for number, line in enumerate(lines[:MOST_TITLE_LINES], 1):
-                header = [cell.strip().lower() for cell in next(csv.reader([line], **form), [])]
-                if "task" in header and "instruction" in header:
-                    # Strictly, or a quote left open would swallow the rows after it.
-                    reader = csv.reader(lines[number:], strict=True, **form)
-                    return _instruction_rows(header, ((number + reader.line_num, row) for row in reader), path)
-    except csv.Error as error:
-        raise RobomindError(f"{path} is not valid CSV: {error}. Correct it, or download it again.") from error
-    raise RobomindError(f"{path} has no header with the columns task and instruction. Add one, or download it again.")
-
-
-def _instruction_rows(header: list[str], rows: Iterable[tuple[int, list[str]]], path: str) -> dict[str, str]:
-    after = header.index("instruction") + 1
-    unnamed = [not name for name in (*header, "")]
+    sheet = read_csv(text, path, lambda names: "task" in names and "instruction" in names)
+    if sheet is None:
+        raise RobomindError(
+            f"{path} has no header with the columns task and instruction. Add one, or download it again."
+        )
     instructions: dict[str, str] = {}
-    for line, row in rows:
-        cells = [cell.strip() for cell in row] + [""] * len(unnamed)
-        task, instruction = cells[header.index("task")], cells[header.index("instruction")]
-        # An unquoted comma spills the instruction into the next cell. A bare number there is only a row index.
-        if any(cells[len(header) :]) or (unnamed[after] and cells[after] and not cells[after].isdigit()):
-            raise RobomindError(f"{path}, line {line}: more cells than columns. Put quotes around the instruction.")
-        if not (task and instruction) or (task.lower(), instruction.lower()) == ("task", "instruction"):
-            continue
-        if instructions.setdefault(task, instruction) != instruction:
+    for line, cells in sheet.rows:
+        task, instruction = cells[sheet.header.index("task")], cells[sheet.header.index("instruction")]
+        if task and instruction and instructions.setdefault(task, instruction) != instruction:
             raise RobomindError(f"{path}, line {line}: task {task} has two different instructions. Keep one.")
     return instructions
 
