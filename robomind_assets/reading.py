@@ -49,6 +49,7 @@ class Dataset(ReleaseReader):
         grippers: Literal["recorded", "unit"] = "recorded",
         normalize: bool | Literal["mean", "quantile"] = False,
         normalize_per_step: bool = False,
+        instruction_seed: int | None = None,
         transforms: Callable[[Any], Any] | Mapping[str, Callable[[Any], Any]] | None = None,
         adapter: Callable[[Any], Any] | None = None,
     ) -> "Windows":
@@ -78,6 +79,7 @@ class Dataset(ReleaseReader):
             grippers: "unit" puts them on a scale from 0 (open) to 1 (closed).
             normalize: By the train split's mean and deviation (True), or with q01 and q99 at -1 and 1.
             normalize_per_step: Normalise each offset of the action by statistics of its own.
+            instruction_seed: Draw each sample's `task` among its episode's instructions, from the labels sheet.
             transforms: A function of each sample's colour pictures, or functions by column.
             adapter: A function of the whole sample, applied last.
         """

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from robomind_assets import storage
 from robomind_assets.dataset.columns import Columns
+from robomind_assets.dataset.instructions import InstructionDraw
 from robomind_assets.dataset.options import one_of
 from robomind_assets.dataset.segments import Segments
 from robomind_assets.dataset.store import Allocate, Destinations, Pixels, Read
@@ -42,8 +43,10 @@ class ReleaseStore:
         mask_missing: bool = False,
         fit: Fit | None = None,
         sizes: Mapping[str, Size] | None = None,
+        instruction_seed: int | None = None,
     ) -> None:
-        self._arguments = release, options, image_size, encoded, mask_missing, fit, sizes
+        self._arguments = release, options, image_size, encoded, mask_missing, fit, sizes, instruction_seed
+        self._instruction_seed = instruction_seed
         self.release, self._image_size, self.encoded, self.mask_missing = release, image_size, encoded, mask_missing
         self.fit: Fit = fit or ("stretch" if image_size else "pad")
         one_of("fit", self.fit, ("stretch", "pad", "crop"))
@@ -61,6 +64,12 @@ class ReleaseStore:
     @cached_property
     def segments(self) -> Segments:
         return Segments.of_table(self.release.episodes)
+
+    @cached_property
+    def _draw(self) -> InstructionDraw | None:
+        return (
+            None if self._instruction_seed is None else InstructionDraw(self.release.episodes, self._instruction_seed)
+        )
 
     def size(self, key: str) -> Size:
         return self._image_size or self._sizes.get(key) or self.columns.cameras[key].size
@@ -191,7 +200,8 @@ class ReleaseStore:
             return self.release.signal(self.columns.signals[key]).take(rows, axis=0)
         if key == "task":
             begins, texts = self.release.tasks
-            return np.asarray(texts[begins.searchsorted(rows, "right") - 1])
+            tasks = np.asarray(texts[begins.searchsorted(rows, "right") - 1])
+            return self._draw(tasks, *self._locate(rows)) if self._draw else tasks
         positions, frames = self._locate(rows)
         if key == "frame_index":
             return frames

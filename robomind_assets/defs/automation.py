@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from robomind_assets import formats
+from robomind_assets import formats, storage
 from robomind_assets.defs.graph import Graph
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import digest
@@ -43,7 +43,7 @@ def register_datasets(graph: Graph) -> dg.SensorDefinition:
 def build_changed_datasets(graph: Graph, job: Any) -> dg.SensorDefinition:
     @dg.sensor(job=job, minimum_interval_seconds=60, **_named(graph, "build_changed_datasets"))
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Builds a dataset when it is new, or when its files or its settings change."""
+        """Builds a dataset when it is new, or when its files, its settings or its labels sheet change."""
         try:
             settings = _settings(graph, context)
             names = formats.dataset_names(settings)
@@ -75,7 +75,9 @@ def _state(settings: Settings, name: str) -> str:
         files: object = [(raw.path, raw.fingerprint) for raw in formats.raw_files(settings, name)]
     except RobomindError as error:
         files = str(error)  # The run will fail with this, where the user sees it; other datasets go on.
-    return digest(files, settings.dataset(name).model_dump())
+    dataset = settings.dataset(name)
+    sheet = dataset.labels and storage.info(dataset.labels, dataset.storage_options)
+    return digest(files, dataset.model_dump(), sheet and (sheet.size, sheet.mtime_ns))
 
 
 def _is_building(context: dg.SensorEvaluationContext, job: Any, name: str) -> bool:

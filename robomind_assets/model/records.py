@@ -103,6 +103,14 @@ class SettingsRow(Record):
 
 
 @dataclass(frozen=True)
+class StoredLabels(Record):
+    """The one row holds the `labels` sheet that the dataset was last released with."""
+
+    table = "labels"
+    sheet: Annotated[str, "Its path, columns and rows, as JSON"]
+
+
+@dataclass(frozen=True)
 class EpisodeRow(Record):
     """One row is one episode as its source describes it, accepted or not."""
 
@@ -360,6 +368,7 @@ class BenchmarkRow(Record):
 RECORDS: tuple[type[Record], ...] = (
     RawFile,
     SettingsRow,
+    StoredLabels,
     EpisodeRow,
     LedgerRow,
     Measurement,

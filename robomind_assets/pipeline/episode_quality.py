@@ -13,8 +13,8 @@ from robomind_assets.lake.write.ledger import Steps
 from robomind_assets.media.clips import ClipReader, DamagedPicture
 from robomind_assets.model.layout import Layout, digest
 from robomind_assets.model.records import Finding, Measurement, QualityRow
-from robomind_assets.pipeline.curation.rules import curate
-from robomind_assets.pipeline.curation.selection import released
+from robomind_assets.pipeline.curation import labels
+from robomind_assets.pipeline.curation.selection import label_and_curate, released
 from robomind_assets.quality import pictures, signals
 from robomind_assets.quality.episode_findings import label_findings, length_findings, span_findings
 from robomind_assets.quality.measurements import MeasuredEpisode
@@ -70,13 +70,13 @@ def check_episodes(build: BuildContext) -> Checked:
     wanted = _versions(episodes, build.dataset_settings)
     snapshot = build.db.snapshot(QualityRow.table)
     judged_from = snapshot and (snapshot.properties or {}).get(JUDGED_FROM)
-    if judged_from == (inputs := _inputs(episodes, wanted, build.dataset_settings)):
+    if judged_from == (inputs := _inputs(episodes, wanted, build)):
         return Checked(build.db.rows(QualityRow), 0, [], stored_lag(snapshot))
 
     measurements, measured = _measure(build, episodes, wanted)
     reached = {key: Versions.of(measurement) for key, measurement in measurements.items()}
     if unread := [key for key in wanted if reached[key] != wanted[key]]:
-        inputs = _inputs(episodes, reached, build.dataset_settings)
+        inputs = _inputs(episodes, reached, build)
     if judged_from != inputs:
         rows, lag = _judge(build, episodes, measurements)
         build.db.replace(QualityRow, rows, {JUDGED_FROM: inputs} | ({} if lag is None else {LAG: f"{lag:.3f}"}))
@@ -96,11 +96,11 @@ def is_up_to_date(build: BuildContext) -> bool:
         snapshot and (snapshot.properties or {}).get(JUDGED_FROM),
         _versions(episodes, build.dataset_settings),
     )
-    if judged_from == _inputs(episodes, wanted, build.dataset_settings):
+    if judged_from == _inputs(episodes, wanted, build):
         return True
     unread = {each.episode_key for each in build.db.rows(Measurement) if not each.pictures_version}
     reached = {key: each._replace(pictures="") if key in unread else each for key, each in wanted.items()}
-    return judged_from == _inputs(episodes, reached, build.dataset_settings)
+    return judged_from == _inputs(episodes, reached, build)
 
 
 def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[str, Versions]:
@@ -120,10 +120,11 @@ def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[
     }
 
 
-def _inputs(episodes: list[StoredEpisode], versions: Mapping[str, Versions], settings: DatasetSettings) -> str:
-    rows = (each.row for each in episodes)
-    labels = [(r.episode_index, r.task, r.instruction, r.description, r.split, r.success, r.fps) for r in rows]
-    return digest(JUDGING_METHOD, versions, labels, settings.quality.model_dump(), settings.curation.model_dump())
+def _inputs(episodes: list[StoredEpisode], versions: Mapping[str, Versions], build: BuildContext) -> str:
+    rows, settings = (each.row for each in episodes), build.dataset_settings
+    recorded = [(r.episode_index, r.task, r.instruction, r.description, r.split, r.success, r.fps) for r in rows]
+    rules = settings.quality.model_dump(), settings.curation.model_dump()
+    return digest(JUDGING_METHOD, versions, recorded, rules, labels.version_of(labels.sheet_in_force(build)))
 
 
 def _measure(
@@ -195,9 +196,8 @@ def _judge(
         return sorted(kept, key=lambda finding: (-finding["severity"], finding["start_frame"]))
 
     if episodes:
-        curated, _ = curate(
-            (released(build, episode, reported(episode.episode_key)) for episode in episodes),
-            build.dataset_settings.curation,
+        curated, _ = label_and_curate(
+            build, (released(build, episode, reported(episode.episode_key)) for episode in episodes)
         )
         for key, finding in label_findings(measured, {row.episode_key: row for row in curated}):
             found[key].append(finding)

@@ -7,6 +7,7 @@ from robomind_assets.execution.context import BuildContext, behind
 from robomind_assets.lake.write import publishing
 from robomind_assets.model.records import EpisodeRow, ReleaseRow, StatisticsRow
 from robomind_assets.pipeline import episode_quality, episodes
+from robomind_assets.pipeline.curation import labels
 from robomind_assets.pipeline.curation.selection import Selection, select
 from robomind_assets.pipeline.renditions import renditions_of
 
@@ -33,6 +34,7 @@ def publish_release(build: BuildContext) -> Published:
     ):
         raise behind("train_statistics")
     stored_settings.remember(build.db, build.in_force)
+    labels.remember(build)
     rules = build.dataset_settings.curation.model_dump_json(exclude_defaults=True)
     release, new = publishing.publish(
         build.db, selection.episodes, selection.rejected, selection.cameras, version, rules

@@ -97,7 +97,7 @@ def _duplicates(copies: list[MeasuredEpisode], curated: Mapping[str, ReleasedEpi
     """The first copy that training would see goes unmarked, so that excluding the marked ones leaves it."""
 
     def unused(episode: MeasuredEpisode) -> bool:
-        return curated[episode.key].excluded is not None or not episode.row.success
+        return curated[episode.key].excluded is not None or not curated[episode.key].success
 
     original = min(copies, key=unused)
     original_split = curated[original.key].split

@@ -72,6 +72,7 @@ class DatasetSettings(Robot):
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
     renditions: Annotated[tuple[Rendition, ...], ONE_OR_MORE] = ()
     rendition_quality: Annotated[int, Field(ge=1, le=100)] = 90
+    labels: Annotated[str, StringConstraints(min_length=1)] | None = None
     quality: Quality = Quality()
     curation: Curation = Curation()
     benchmark: Benchmark = Benchmark()
@@ -135,12 +136,15 @@ def load_datasets(file: Path) -> dict[str, DatasetSettings]:
 
 
 def _placed_datasets(written: Settings, folder: Path) -> dict[str, DatasetSettings]:
-    return {
-        name: dataset.model_copy(update={"path": tuple(_beside(folder, path) for path in dataset.path)})
-        if dataset.path
-        else dataset
-        for name, dataset in written.datasets.items()
+    return {name: _placed(dataset, folder) for name, dataset in written.datasets.items()}
+
+
+def _placed(dataset: DatasetSettings, folder: Path) -> DatasetSettings:
+    placed = {
+        "path": tuple(_beside(folder, path) for path in dataset.path),
+        "labels": dataset.labels and _beside(folder, dataset.labels),
     }
+    return dataset.model_copy(update={key: value for key, value in placed.items() if value})
 
 
 def heading(dataset: str) -> str:

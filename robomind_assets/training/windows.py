@@ -14,7 +14,7 @@ from robomind_assets.dataset import filters
 from robomind_assets.dataset.anchors import Anchors, Located, Tail
 from robomind_assets.dataset.columns import Columns, in_split
 from robomind_assets.dataset.normalizer import Normalizer
-from robomind_assets.dataset.options import flag, normalization, one_of, positive_number
+from robomind_assets.dataset.options import flag, normalization, one_of, positive_number, whole_number
 from robomind_assets.dataset.reader import ReleaseReader
 from robomind_assets.dataset.release_store import ReleaseStore
 from robomind_assets.dataset.spaces.action_space import ActionSpace
@@ -74,6 +74,7 @@ class Windows(Samples):
         grippers: Literal["recorded", "unit"] = "recorded",
         normalize: bool | Literal["mean", "quantile"] = False,
         normalize_per_step: bool = False,
+        instruction_seed: int | None = None,
         transforms: Transform | Mapping[str, Transform] | None = None,
         adapter: Transform | None = None,
     ) -> None:
@@ -87,8 +88,9 @@ class Windows(Samples):
         wanted = _wanted(data, split, where, failed, excluded)
         # Over both splits, so that they agree.
         sizes = {} if where is None else Columns(data.source).usual_sizes(_wanted(data, None, where, failed, excluded))
+        seed = None if instruction_seed is None else whole_number("instruction_seed", instruction_seed, 0)
         self._store = ReleaseStore(
-            data.source, data.storage_options, as_size(image_size), encoded, mask_missing, fit, sizes
+            data.source, data.storage_options, as_size(image_size), encoded, mask_missing, fit, sizes, seed
         )
         self.timeline = Timeline(self._store, None if fps is None else positive_number("fps", fps))
         if fps is not None:

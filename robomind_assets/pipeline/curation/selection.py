@@ -1,6 +1,7 @@
 """What a release made now would hold. Statistics and the release both start from this, so they cannot disagree."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from robomind_assets.execution.context import BuildContext, StoredEpisode
@@ -9,6 +10,7 @@ from robomind_assets.lake.write import ledger
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import CameraSize, EpisodeRow, Finding, QualityRow, RejectedEpisode, ReleasedEpisode
 from robomind_assets.pipeline.canonical_actions import ACTIONS
+from robomind_assets.pipeline.curation import labels
 from robomind_assets.pipeline.curation.rules import curate
 from robomind_assets.pipeline.curation.statistics_version import version_of_statistics
 from robomind_assets.pipeline.renditions import renditions_of
@@ -36,7 +38,7 @@ def select(build: BuildContext) -> Selection:
     complete, rejected = _split_complete_and_rejected(build)
     findings = {row.episode_key: row.findings for row in build.db.rows(QualityRow)}
     uncurated = (released(build, each, findings.get(each.episode_key, [])) for each in complete)
-    episodes, unmatched = curate(uncurated, build.dataset_settings.curation)
+    episodes, unmatched = label_and_curate(build, uncurated)
     wanted = [each for each in episodes if each.success and each.excluded is None]
     cameras = _default_cameras(wanted or episodes)
     keys = {camera["key"] for camera in cameras}
@@ -44,6 +46,15 @@ def select(build: BuildContext) -> Selection:
     return Selection(
         [replace(each, default=each.episode_key in default) for each in episodes], rejected, cameras, unmatched
     )
+
+
+def label_and_curate(
+    build: BuildContext, episodes: Iterable[ReleasedEpisode]
+) -> tuple[list[ReleasedEpisode], list[str]]:
+    """The episodes under the labels sheet and then the rules, and the rows and rules that matched nothing."""
+    labelled, unmatched_rows = labels.relabel(episodes, labels.sheet_in_force(build))
+    curated, unmatched_rules = curate(labelled, build.dataset_settings.curation)
+    return curated, unmatched_rows + unmatched_rules
 
 
 def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisode], list[RejectedEpisode]]:

@@ -17,6 +17,7 @@ from robomind_assets.lake.schemas import schema_of
 from robomind_assets.model.errors import BadEpisode, RobomindError
 from robomind_assets.model.layout import Layout
 from robomind_assets.model.records import EpisodeRow, RawFile, ReleasedEpisode
+from robomind_assets.pipeline.curation import labels
 from robomind_assets.settings import heading
 
 SIMILAR_NAME = 0.85
@@ -26,8 +27,11 @@ def check_settings(build: BuildContext, listed: Sequence[RawFile], rows: Mapping
     if listed or rows:
         _refuse_misspelt_dataset(build)
     Frames.check_vector_format(build.db, build.dataset_settings.vector_format)
+    no_episodes = pa.Table.from_pylist([], schema_of(ReleasedEpisode))
+    for name, column in labels.empty_columns(labels.check_sheet(build)).items():
+        no_episodes = no_episodes.append_column(name, column)
     for condition in build.dataset_settings.curation.exclude_where:
-        filters.matching(pa.Table.from_pylist([], schema_of(ReleasedEpisode)), condition)
+        filters.matching(no_episodes, condition)
     stored = next((row.streams for row in rows.values() if row.accepted), None)
     by_format = defaultdict(list)
     for raw in listed:
