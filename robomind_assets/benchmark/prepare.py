@@ -106,7 +106,7 @@ def _refuse_changed_files(data: reading.Dataset, sources: Sources) -> None:
 
 def _check_statistics(data: reading.Dataset, sources: Sources, progress: Progress) -> None:
     """The release's mean and deviation must be those of the train files' kept frames."""
-    claimed = data.statistics()
+    claimed = {key: row for key, row in data.statistics().items() if key in data.component_names}
     train = [each for each in sources.episodes.values() if each.split == "train"]
     # Sums of distances from the claimed mean lose no precision, however many frames there are.
     sums = {key: np.zeros((2, len(each["mean"]))) for key, each in claimed.items()}

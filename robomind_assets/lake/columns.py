@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from robomind_assets.model.layout import ACTION, STATE, Array, Camera, FittedSize, Layout, Signal
 
-Role: TypeAlias = Literal["canonical", "signal", "episode array", "picture", "link", "crc32", "track"]
+Role: TypeAlias = Literal["canonical", "signal", "derived", "episode array", "picture", "link", "crc32", "track"]
 Size: TypeAlias = tuple[int, int]
 
 CANONICAL = {STATE: "observation_state", ACTION: "action"}
@@ -32,6 +32,7 @@ BASE_SCHEMA = pa.schema(
 STORED_AS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "uint64": "int64", "float16": "float32"}
 NAME_PATTERNS = {
     "signal": "{}",
+    "derived": "{}",
     "episode array": "episode_{}",
     "picture": "{}",
     "link": "{}_link",
@@ -65,6 +66,8 @@ def canonical(key: str) -> Column:
 
 def signal(each: Signal, vectors: bool) -> Column:
     item = _item_type(each)
+    if each.derived:
+        return Column("derived", each.name, pa.list_(item) if each.shape else item)
     if not each.shape:
         return Column("signal", each.name, item)
     is_vector = vectors and pa.types.is_floating(item)

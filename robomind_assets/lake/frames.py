@@ -187,10 +187,10 @@ class Group(Generic[E]):
         return [self._columns[name][self.rows(episode)] for name in names]
 
     def signals(self, episode: Stored, signals: Sequence[Signal]) -> dict[str, Array]:
-        """Source signals at their own precision, as (frames, *shape) arrays."""
+        """Signals at their own precision, as (frames, *shape) arrays."""
         names = [self.frames.names[columns.signal(each, self.frames.vectors)] for each in signals]
         read = zip(signals, self.read(episode, names), strict=True)
-        return {each.name: columns.to_numpy(column, each.dtype, each.shape) for each, column in read}
+        return {each.name: _signal_values(column, each) for each, column in read}
 
     def array(self, episode: Stored, array: Signal) -> Array:
         (column,) = self.read(episode, [self.frames.names[columns.episode_array(array)]])
@@ -231,6 +231,11 @@ class Group(Generic[E]):
         camera = camera.rendition(rendition) if rendition else camera
         track = self.read(episode, [names[columns.track(camera)]])[0][0].as_py() if camera.is_video else None
         return Clip(episode.episode_key, camera, location, spans, file is None, track or b"")
+
+
+def _signal_values(column: pa.ChunkedArray, signal: Signal) -> Array:
+    values = columns.to_numpy(column[:1] if signal.per_episode else column, signal.dtype, signal.shape)
+    return np.broadcast_to(values, (len(column), *signal.shape)) if signal.per_episode else values
 
 
 def read_parquet(path: str, names: list[str] | None = None) -> pa.Table:

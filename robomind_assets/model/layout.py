@@ -55,12 +55,23 @@ class Frozen(BaseModel):
 
 
 class Signal(Frozen):
-    """A stream of numbers or text. `shape` is that of one sample, `()` for a scalar."""
+    """A stream of numbers or text. `shape` is that of one sample, `()` for a scalar.
+
+    In a release, a layout also lists the columns that the settings derive. `derived` is the version of such a one,
+    and `per_episode` says that all frames share its value.
+    """
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     names: tuple[str, ...] | None = None
+    derived: str = ""
+    per_episode: bool = False
+
+    @property
+    def is_episode_vector(self) -> bool:
+        """These are stored once for each episode, and have no statistics."""
+        return self.per_episode and bool(self.shape)
 
     @property
     def width(self) -> int:
@@ -269,8 +280,21 @@ class Layout(Frozen):
     @cached_property
     def storage_version(self) -> str:
         """Changes when the stored frames would. The recipe and the colour order are applied later, so not those."""
-        streams = [(each.name, each.dtype, each.shape) for each in self.signals + self.arrays]
+        streams = [(each.name, each.dtype, each.shape) for each in self.signals + self.arrays if not each.derived]
         return digest(streams, [(camera.key, camera.source) for camera in self.cameras], self.alignment)
+
+    @cached_property
+    def derived_signals(self) -> tuple[Signal, ...]:
+        return tuple(signal for signal in self.signals if signal.derived)
+
+    @cached_property
+    def measured_signals(self) -> list[Signal]:
+        """The derived signals that have statistics."""
+        return [signal for signal in self.derived_signals if signal.dtype != "str" and not signal.is_episode_vector]
+
+    @cached_property
+    def without_derived(self) -> "Layout":
+        return self.but(signals=tuple(signal for signal in self.signals if not signal.derived))
 
     @property
     def colour_cameras(self) -> list[Camera]:

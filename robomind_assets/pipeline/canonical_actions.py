@@ -1,11 +1,12 @@
 """The float32 state and action, derived by each episode's recipe."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.lake import columns
 from robomind_assets.lake.columns import Column
-from robomind_assets.model.layout import ACTION, STATE, Layout, Recipe
+from robomind_assets.model.layout import ACTION, STATE, Layout
 from robomind_assets.model.records import CANONICAL_ACTIONS
 from robomind_assets.pipeline.derived.derivation import Derivation, Output, Workspace
 from robomind_assets.pipeline.derived.stage import Derived, derive
@@ -21,6 +22,9 @@ class CanonicalActions(Derivation):
         used = {key: layout.recipe.signals_of(key) for key in (STATE, ACTION)}
         return {columns.canonical(key): [signals[name] for name in names] for key, names in used.items() if names}
 
+    def definition(self, layout: Layout) -> dict[str, Any]:
+        return layout.recipe.model_dump(mode="json")
+
     def compute(self, episode: StoredEpisode, workspace: Workspace) -> Output:
         recipe = episode.streams.recipe
         used = [signal for signal in episode.streams.signals if signal.name in recipe.signals]
@@ -31,11 +35,5 @@ class CanonicalActions(Derivation):
 ACTIONS = CanonicalActions(CANONICAL_ACTIONS, light=True)
 
 
-@dataclass(frozen=True)
-class DerivedActions(Derived):
-    recipes: list[Recipe]
-
-
-def derive_canonical_actions(build: BuildContext) -> DerivedActions:
-    recipes = list({episode.streams.recipe for episode in build.stored_episodes()})
-    return DerivedActions(**vars(derive(build, [ACTIONS])), recipes=recipes)
+def derive_canonical_actions(build: BuildContext) -> Derived:
+    return derive(build, [ACTIONS])

@@ -10,16 +10,14 @@ from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.lake import columns, paimon
 from robomind_assets.lake.columns import Column, size_name
 from robomind_assets.media import payloads, pictures
-from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture, UndecodablePicture
+from robomind_assets.media.clips import NO_PICTURE, DamagedPicture
+from robomind_assets.media.picture_sequence import PictureSequence
 from robomind_assets.model.layout import Array, FittedSize, Layout, digest
 from robomind_assets.model.records import RENDITION
 from robomind_assets.pipeline.derived.derivation import Derivation, Output, Postponed, Workspace
 from robomind_assets.pipeline.derived.stage import Derived, derive
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.storage import disk
-
-# Frames read at once, which an object store serves side by side.
-CHUNK = 32
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Rendition(Derivation):
         made = {}
         for camera in episode.streams.colour_cameras:
             try:
-                clip = workspace.group.clip(episode, camera)
-                spans = _render(workspace.pictures, clip, self.size, self.quality, workspace.spool)
+                resized = PictureSequence(workspace.pictures, workspace.group.clip(episode, camera), self.size)
+                spans = _render(resized, self.quality, workspace.spool)
             except DamagedPicture as error:
                 # A linked source that is away. The episode is read from its originals until a later build gets to it.
                 raise Postponed("Its pictures could not be read.") from error
@@ -56,32 +54,17 @@ def renditions_of(settings: DatasetSettings) -> list[Rendition]:
     return [Rendition(RENDITION + size_name(size), size, settings.rendition_quality) for size in settings.renditions]
 
 
-@dataclass(frozen=True)
-class Rendered(Derived):
-    sizes: list[str]
+def make_renditions(build: BuildContext) -> Derived:
+    return derive(build, renditions_of(build.dataset_settings))
 
 
-def make_renditions(build: BuildContext) -> Rendered:
-    renditions = renditions_of(build.dataset_settings)
-    return Rendered(**vars(derive(build, renditions)), sizes=[size_name(rendition.size) for rendition in renditions])
-
-
-def _render(reader: ClipReader, clip: Clip, size: FittedSize, quality: int, spool: IO[bytes]) -> Array:
-    spans = np.full((len(clip), 3), NO_PICTURE, np.int64)
-    present = list(filter(clip.has_picture, range(len(clip))))
-    for start in range(0, len(present), CHUNK):
-        for frame, pixels in _decodable(reader, clip, present[start : start + CHUNK], size):
-            data = pictures.encode_rendition(pixels, quality)
-            spans[frame] = spool.tell(), len(data), payloads.checksum(data)
-            with disk.naming_temporary_folder():
-                while data:
-                    data = data[spool.write(data) :]
+def _render(resized: PictureSequence, quality: int, spool: IO[bytes]) -> Array:
+    """A frame that does not decode is left null. Training reads it from its original, and the error names it there."""
+    spans = np.full((len(resized), 3), NO_PICTURE, np.int64)
+    for frame, pixels in resized.decodable():
+        data = pictures.encode_rendition(pixels, quality)
+        spans[frame] = spool.tell(), len(data), payloads.checksum(data)
+        with disk.naming_temporary_folder():
+            while data:
+                data = data[spool.write(data) :]
     return spans
-
-
-def _decodable(reader: ClipReader, clip: Clip, frames: list[int], size: FittedSize) -> list[tuple[int, Array]]:
-    """Left null, any other frame is read from its original in training, and the error names it there."""
-    try:
-        return list(zip(frames, reader.decode(clip, frames, size), strict=True))
-    except UndecodablePicture:
-        return [each for frame in frames if len(frames) > 1 for each in _decodable(reader, clip, [frame], size)]

@@ -54,7 +54,10 @@ class Canonical:
 
 @dataclass(frozen=True)
 class SourceSignal:
-    """A signal, cast to its dtype. Rows are zero where an episode has none of this shape."""
+    """A signal, cast to its dtype. Rows are zero where an episode has none of this shape.
+
+    One that is `per_episode` has a row for each episode, and not for each frame.
+    """
 
     signal: Signal
 
@@ -64,9 +67,12 @@ class SourceSignal:
 
     def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
         own = episode.streams.signal(self.signal.name)
-        return group.signals(episode, [own])[own.name] if own and own.shape == self.signal.shape else None
+        if own is None or own.shape != self.signal.shape:
+            return None
+        return group.signals(episode, [own])[own.name][: 1 if own.per_episode else None]
 
     def writing(self, paths: Sequence[Path], starts: Array) -> AbstractContextManager[Add]:
+        starts = np.arange(len(starts)) if self.signal.per_episode else starts
         if self.signal.dtype == "str":
             return _writing_text(paths[0], starts, self.signal.shape)
         return _writing_array(paths[0], starts, np.dtype(self.signal.dtype), self.signal.shape)

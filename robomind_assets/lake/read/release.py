@@ -23,7 +23,7 @@ from robomind_assets.lake.read import cache, index
 from robomind_assets.lake.schemas import schema_of
 from robomind_assets.media.clips import Clip
 from robomind_assets.model.errors import RobomindError, unknown
-from robomind_assets.model.layout import TASK, Array, Camera, FittedSize, Layout, Signal, digest
+from robomind_assets.model.layout import ACTION, STATE, TASK, Array, Camera, FittedSize, Layout, Signal, digest
 from robomind_assets.model.records import RawFile, Record, RejectedEpisode, ReleasedEpisode, ReleaseRow, StatisticsRow
 
 if TYPE_CHECKING:
@@ -101,6 +101,12 @@ class Release:
 
     @property
     def statistics(self) -> list[StatisticsRow]:
+        """Of the state and the action."""
+        return [row for row in self.all_statistics if row.feature in (STATE, ACTION)]
+
+    @property
+    def all_statistics(self) -> list[StatisticsRow]:
+        """With those of derived columns."""
         return [StatisticsRow(**row) for row in self.table(StatisticsRow).to_pylist()]
 
     @cached_property
@@ -138,6 +144,7 @@ class Release:
         return self._array(index.Canonical(key, len(self.layout(0).recipe.features[key])))
 
     def signal(self, signal: Signal) -> Array:
+        """A row for every frame or, if the signal is `per_episode`, for every episode."""
         return self._array(index.SourceSignal(signal))
 
     def _array(self, column: index.Column) -> Array:
