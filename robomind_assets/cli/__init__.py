@@ -8,7 +8,19 @@ from robomind_assets.cli.app import app, say
 from robomind_assets.model.errors import RobomindError
 
 # Each module adds its commands to `app`, in the order of the help text.
-for _commands in ("demo", "build", "ui", "status", "sql", "inspect", "report", "lerobot", "benchmark", "maintenance"):
+for _commands in (
+    "demo",
+    "build",
+    "ui",
+    "status",
+    "sql",
+    "inspect",
+    "report",
+    "lerobot",
+    "copy",
+    "benchmark",
+    "maintenance",
+):
     importlib.import_module(f"{__name__}.{_commands}")
 
 

@@ -15,7 +15,7 @@ from robomind_assets.lake.paimon import BlobFile, CommitMessage
 from robomind_assets.media import payloads
 from robomind_assets.media.clips import NO_PICTURE
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import Array, Camera, Episode, Layout, Payload, PictureStream
+from robomind_assets.model.layout import Array, Camera, Episode, FittedSize, Layout, Payload, PictureStream
 from robomind_assets.storage.disk import start_writeback
 
 
@@ -29,16 +29,15 @@ class GroupWriter:
 
     def add(self, episode_index: int, layout: Layout, frame_count: int, episode: Episode) -> str:
         """Write one episode and return the digest of its content."""
-        self._values["episode_index"].append(pa.array(np.full(frame_count, episode_index, np.int64)))
-        self._values["frame_index"].append(pa.array(np.arange(frame_count, dtype=np.int32)))
+        self.add_indexes(episode_index, frame_count)
         for signal in layout.signals:
             column = columns.signal(signal, self._frames.vectors)
-            self._put(column, columns.to_arrow(episode.signals[signal.name], column.type))
+            self.add_values(column, columns.to_arrow(episode.signals[signal.name], column.type))
         for array in layout.arrays:
             column = columns.episode_array(array)
-            self._put(column, columns.to_arrow(episode.arrays[array.name][None], column.type))
-            self._put(column, pa.nulls(frame_count - 1, column.type))
-        spans = [self._add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
+            self.add_values(column, columns.to_arrow(episode.arrays[array.name][None], column.type))
+            self.add_values(column, pa.nulls(frame_count - 1, column.type))
+        spans = [self.add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
         return content_digest(layout, episode, spans, self._link)
 
     def finish(self) -> CommitMessage:
@@ -58,28 +57,36 @@ class GroupWriter:
         for blob in self._blobs.values():
             blob.abort()
 
-    def _put(self, column: columns.Column, values: pa.Array) -> None:
+    def add_indexes(self, episode_index: int, frame_count: int) -> None:
+        self._values["episode_index"].append(pa.array(np.full(frame_count, episode_index, np.int64)))
+        self._values["frame_index"].append(pa.array(np.arange(frame_count, dtype=np.int32)))
+
+    def add_values(self, column: columns.Column, values: pa.Array) -> None:
         self._values[self._frames.names[column]].append(values)
 
-    def _add_pictures(self, camera: Camera, stream: PictureStream, frame_count: int) -> Array:
+    def add_pictures(
+        self, camera: Camera, stream: PictureStream, frame_count: int, rendition: FittedSize | None = None
+    ) -> Array:
         if self._link and camera.linkable:
             spans = _survey(stream)
             checksums = spans[:, 2]
-            self._put(columns.link(camera), paimon.descriptors(stream.file, spans))
+            self.add_values(columns.link(camera), paimon.descriptors(stream.file, spans))
         else:
-            spans, checksums = self._copy(camera, stream)
+            spans, checksums = self._copy(camera, stream, rendition)
         if len(spans) != frame_count or (self._link and camera.linkable and (spans[spans[:, 1] >= 0, 0] < 0).any()):
             raise BadEpisode(
                 f"{camera.source} does not hold the pictures that it lists. Replace the file, or remove it."
             )
-        self._put(columns.checksum(camera), pa.array(checksums, pa.int64(), mask=spans[:, 1] == NO_PICTURE))
+        self.add_values(
+            columns.checksum(camera, rendition), pa.array(checksums, pa.int64(), mask=spans[:, 1] == NO_PICTURE)
+        )
         if camera.is_video:
             column = columns.track(camera)
-            self._put(column, pa.array([stream.track, *[None] * (frame_count - 1)], column.type))
+            self.add_values(column, pa.array([stream.track, *[None] * (frame_count - 1)], column.type))
         return spans
 
-    def _copy(self, camera: Camera, stream: PictureStream) -> tuple[Array, Array]:
-        name = self._frames.names[columns.picture(camera)]
+    def _copy(self, camera: Camera, stream: PictureStream, rendition: FittedSize | None) -> tuple[Array, Array]:
+        name = self._frames.names[columns.picture(camera, rendition)]
         if name not in self._blobs:
             self._blobs[name] = BlobFile(self._frames.table, name)
         add, spans, checksums = self._blobs[name].add, [], []

@@ -1,0 +1,1 @@
+"""Writing one release, or part of it, as a warehouse of its own."""

@@ -1,0 +1,146 @@
+"""`robomind copy`: a release, or part of it, that needs neither the original nor its sources."""
+
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import robomind_assets as rm
+from robomind_assets import settings
+from robomind_assets.dataset.parts import choose_part
+from robomind_assets.lake.write import ledger
+from robomind_assets.maintenance.copy import command, records
+from robomind_assets.maintenance.verify.command import verify
+from tests import inputs, oracle
+from tests.equality import assert_same_dataset
+from tests.factories import AGILEX, FRONT, Project, robomind
+
+ONE_CAMERA = {"cameras": ["camera_front"]}
+
+
+def copy(project, to, release=None, **options):
+    return command.copy_release(project.settings(), project.open(release).source, to, **options)
+
+
+def assert_verifies(warehouse, dataset=AGILEX):
+    assert verify(settings.load(warehouse=warehouse, workers=2), dataset).problems == []
+
+
+def size(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """The second release has labels, a trim, an exclusion and a rendition."""
+    project = Project(tmp_path_factory.mktemp("copy"))
+    project.paths = [project.add(name, "wipe" if name in "cd" else "pick", **ONE_CAMERA) for name in "abcd"]
+    project.add("empty").write_bytes(b"")
+    project.build()
+    (project.root / "cups.csv").write_text("episode,instruction,instruction_2,score\n0,lift,raise,1\n2,rub,scrub,0.5\n")
+    rules = '{ exclude = ["*/d/*"], trim = { "*/c/*" = [2, 9] } }'
+    project.configure(f'labels = "cups.csv"\nrenditions = ["16x24"]\ncuration = {rules}')
+    project.build()
+    return project
+
+
+def test_a_whole_copy_equals_its_release(made, tmp_path):
+    copy(made, tmp_path / "copy")
+    assert_same_dataset(made.warehouse, tmp_path / "copy", AGILEX)
+    assert_verifies(tmp_path / "copy")
+    with pytest.raises(rm.RobomindError, match="already holds"):
+        copy(made, tmp_path / "copy")
+    copy(made, tmp_path / "older", "v1")
+    assert rm.open(tmp_path / "older").episodes().equals(made.open("v1").episodes())
+
+
+def test_a_part_has_its_own_statistics_and_keeps_its_labels_when_moved_and_built(made, tmp_path):
+    assert copy(made, tmp_path / "part", where="task = 'wipe'").episodes == 1
+    moved = (tmp_path / "part").rename(tmp_path / "moved")
+    data = rm.open(moved)
+    assert data.episodes().equals(made.open().episodes()[2:3])
+    assert data.statistics()["action"]["mean"] == pytest.approx(
+        oracle.action(made.paths[2])[2:9].mean(axis=0), abs=1e-6
+    )
+    (built,) = rm.build(warehouse=moved, workers=2)
+    assert (built.stored, built.new, built.release) == (0, False, "v1")
+
+
+def test_an_interrupted_copy_publishes_nothing_and_is_taken_up(made, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(records, "copy_records", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            copy(made, tmp_path)
+    with pytest.raises(rm.RobomindError):
+        rm.open(tmp_path)
+    pictures = set(tmp_path.rglob("*.blob"))
+    copy(made, tmp_path, where="task = 'pick'")
+    assert set(tmp_path.rglob("*.blob")) == pictures
+    assert len(ledger.read(rm.open(tmp_path).source.database)) == 2
+    assert_verifies(tmp_path)
+
+
+def test_a_copy_to_s3_and_back(made, s3, tmp_path):
+    copy(made, f"{s3}/shared")
+    command.copy_release(made.settings(), rm.open(f"{s3}/shared").source, tmp_path)
+    assert_same_dataset(made.warehouse, tmp_path, AGILEX)
+
+
+def test_a_tenth_of_a_linked_dataset_is_a_tenth_of_its_size_and_trains_alone(project, tmp_path_factory):
+    paths = [project.add(f"{number:02}", size=(96, 128), frames=30, **ONE_CAMERA) for number in range(20)]
+    project.build(link=True)
+    whole, tenth = (tmp_path_factory.mktemp(name) for name in ("whole", "tenth"))
+    copy(project, whole)
+    done = robomind("copy", "--to", tenth, "--fraction", 0.1, "--warehouse", project.warehouse, "--json")
+    assert json.loads(done.stdout)["episodes"] == 2
+    assert size(tenth) / size(whole) == pytest.approx(0.1, abs=0.015)
+    chosen = [paths[index] for index in rm.open(tenth).episodes()["episode_index"].to_pylist()]
+    actions = np.concatenate(list(map(oracle.action, chosen)))
+    picture = oracle.colour(chosen[1], "camera_front", 29)
+    chosen[0].write_bytes(chosen[0].read_bytes()[:1000])
+    with pytest.raises(rm.RobomindError, match="has changed since it was stored"):
+        copy(project, project.root / "damaged", fraction=0.1)
+    shutil.rmtree(project.root)
+
+    assert_verifies(tenth)
+    torch = pytest.importorskip("torch")
+    batches = list(rm.open(tenth).windows().loader(16))
+    assert np.array_equal(torch.cat([batch["action"] for batch in batches]), actions)
+    assert np.array_equal(batches[-1][FRONT][-1], picture)
+
+
+@pytest.mark.parametrize("pictures", ["video", "raw"])
+def test_linked_video_and_raw_pixels_are_copied(tmp_path, pictures):
+    project = Project(tmp_path, dataset="cups")
+    if pictures == "video":
+        inputs.lerobot(project.data / "cups", [inputs.episode(0), inputs.episode(1)])
+    else:
+        for number in range(2):
+            inputs.aloha(project.data / "cups" / f"episode_{number}.hdf5", number)
+    project.build(link=True)
+    expected = {key: np.asarray(values) for key, values in project.open().episode(1).items()}
+    copy(project, tmp_path / "copy", where="episode_index = 1")
+    shutil.rmtree(project.data)
+    assert_verifies(tmp_path / "copy", "cups")
+    np.testing.assert_equal({k: np.asarray(v) for k, v in rm.open(tmp_path / "copy").episode(1).items()}, expected)
+
+
+def test_samples_nest_and_take_their_share_of_each_split():
+    numbers = np.arange(230)
+    episodes = pa.table(
+        {
+            "episode_key": list(map(str, numbers)),
+            "split": np.where(numbers < 30, "val", "train"),
+            "default": numbers < 130,
+            "excluded": pa.array(["rule"] * 230, mask=numbers < 180),
+        }
+    )
+    tenth, half = (choose_part(episodes, None, fraction) for fraction in (0.1, 0.5))
+    assert [part.sum() for part in np.split(tenth, [30, 130, 180])] == [3, 10, 5, 0]
+    assert half[tenth].all()
+    assert choose_part(episodes, None, 1e-6).sum() == 2
+    for where, fraction, cause in ((None, 10, "such as 0.1"), (None, 0, "above 0"), ("split = 'x'", 1, "No episode")):
+        with pytest.raises(rm.RobomindError, match=cause):
+            choose_part(episodes, where, fraction)
