@@ -16,16 +16,20 @@ if TYPE_CHECKING:
     from robomind_assets.dataset.normalizer import Normalizer
     from robomind_assets.defs.declaration import dataset_asset
     from robomind_assets.defs.factory import definitions
+    from robomind_assets.model.declarations import Finding, check, column
     from robomind_assets.reading import Dataset, datasets, open
     from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
     from robomind_assets.training.mixture import Mixture as mix
 
 __all__ = [
     "Dataset",
+    "Finding",
     "LeRobotMeta",
     "Normalizer",
     "RobomindError",
     "build",
+    "check",
+    "column",
     "dataset_asset",
     "datasets",
     "decode",
@@ -37,9 +41,12 @@ __all__ = [
 
 _LAZY = {
     "Dataset": "reading:Dataset",
+    "Finding": "model.declarations:Finding",
     "LeRobotMeta": "dataset.lerobot.meta:Meta",
     "Normalizer": "dataset.normalizer:Normalizer",
     "build": "building:build",
+    "check": "model.declarations:check",
+    "column": "model.declarations:column",
     "dataset_asset": "defs.declaration:dataset_asset",
     "datasets": "reading:datasets",
     "decode": "dataset.encoded:decode",

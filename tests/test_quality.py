@@ -167,7 +167,7 @@ def test_each_planted_fault_is_found_at_its_frames_and_nothing_else(project, uni
     }
     rows = check(project, link=link).rows
     assert places(rows) == expected
-    assert {place[0] for found in expected.values() for place in found} == set(FINDING_KINDS)
+    assert {place[0] for found in expected.values() for place in found} == set(FINDING_KINDS) - {"near_duplicate"}
     assert all(0 < each["severity"] <= 1 for row in rows for each in row.findings)
     (step,) = next(row.findings for row in rows if "/step/" in row.episode_key)
     assert step["value"] == pytest.approx(1.5 * unit, rel=0.08)

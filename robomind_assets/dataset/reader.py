@@ -10,6 +10,7 @@ from robomind_assets import storage
 from robomind_assets.dataset.columns import with_assumed_rate
 from robomind_assets.dataset.normalizer import Normalizer
 from robomind_assets.dataset.own_columns import with_own_columns
+from robomind_assets.dataset.similarity import most_similar
 from robomind_assets.lake import paths
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.errors import RobomindError, unknown
@@ -71,6 +72,13 @@ class ReleaseReader:
         (info,) = self.episodes().slice(position, 1).to_pylist()
         return EpisodeView(self.source, self.storage_options, position, info)
 
+    def similar(self, episode: int | str, count: int = 10) -> pa.Table:
+        """The `count` episodes that look most like this one, nearest first, with their cosine `similarity`.
+
+        It needs `similarity.model` in the dataset's settings; see docs/columns.md.
+        """
+        return most_similar(self.source, self._position(episode), count)
+
     def sql(self, query: str) -> pa.Table:
         """Run a query, in Polars' SQL, on the tables `episodes` and `frames`. They join on `episode_index`.
 
@@ -89,12 +97,12 @@ class ReleaseReader:
         return {
             row.feature: {"count": row.count}
             | {name: np.array(values) for name, values in vars(row).items() if isinstance(values, list)}
-            for row in self.source.statistics
+            for row in self.source.all_statistics
         }
 
     def normalizer(self) -> Normalizer:
         """What `windows(normalize=True)` applies, with its inverse."""
-        if not (statistics := self.statistics()):
+        if not (statistics := {key: row for key, row in self.statistics().items() if key in self.component_names}):
             raise RobomindError(f"{self.name} {self.release} has no train episodes, so nothing to normalise with.")
         return Normalizer.from_statistics(statistics)
 

@@ -197,7 +197,8 @@ class ReleaseStore:
         if key in self.columns.canonical:
             return self.segments.canonical(key, rows, self.release.canonical)
         if key in self.columns.signals:
-            return self.release.signal(self.columns.signals[key]).take(rows, axis=0)
+            signal = self.columns.signals[key]
+            return self.release.signal(signal).take(self._locate(rows)[0] if signal.per_episode else rows, axis=0)
         if key == "task":
             begins, texts = self.release.tasks
             tasks = np.asarray(texts[begins.searchsorted(rows, "right") - 1])

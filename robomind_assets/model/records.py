@@ -24,12 +24,14 @@ FINDING_KINDS = (
     "idle_tail",
     "outlying_length",
     "duplicate",
+    "near_duplicate",
     "split_leak",
     "missing_instruction",
 )
 
 # Names of derivations in the ledger. A rendition's goes on with its size.
 CANONICAL_ACTIONS, RENDITION = "canonical_actions", "rendition "
+EMBEDDING, NEAR_DUPLICATE = "embedding", "near_duplicate"
 
 
 class Step(TypedDict):

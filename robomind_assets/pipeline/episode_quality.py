@@ -12,9 +12,11 @@ from robomind_assets.lake.paimon import Snapshot
 from robomind_assets.lake.write.ledger import Steps
 from robomind_assets.media.clips import ClipReader, DamagedPicture
 from robomind_assets.model.layout import Layout, digest
-from robomind_assets.model.records import Finding, Measurement, QualityRow
+from robomind_assets.model.records import NEAR_DUPLICATE, Finding, Measurement, QualityRow
+from robomind_assets.pipeline import near_duplicates
 from robomind_assets.pipeline.curation import labels
-from robomind_assets.pipeline.curation.selection import label_and_curate, released
+from robomind_assets.pipeline.curation.selection import label_and_curate, released, require_derived_columns
+from robomind_assets.pipeline.derived import results
 from robomind_assets.quality import pictures, signals
 from robomind_assets.quality.episode_findings import label_findings, length_findings, span_findings
 from robomind_assets.quality.measurements import MeasuredEpisode
@@ -66,6 +68,7 @@ class _Rows:
 
 
 def check_episodes(build: BuildContext) -> Checked:
+    require_derived_columns(build)
     episodes = build.stored_episodes()
     wanted = _versions(episodes, build.dataset_settings)
     snapshot = build.db.snapshot(QualityRow.table)
@@ -124,7 +127,9 @@ def _inputs(episodes: list[StoredEpisode], versions: Mapping[str, Versions], bui
     rows, settings = (each.row for each in episodes), build.dataset_settings
     recorded = [(r.episode_index, r.task, r.instruction, r.description, r.split, r.success, r.fps) for r in rows]
     rules = settings.quality.model_dump(), settings.curation.model_dump()
-    return digest(JUDGING_METHOD, versions, recorded, rules, labels.version_of(labels.sheet_in_force(build)))
+    names = [*settings.derived_names, *([NEAR_DUPLICATE] if settings.similarity else [])]
+    derived = [episode.ledger.state_of(name) for name in names for episode in episodes]
+    return digest(JUDGING_METHOD, versions, recorded, rules, derived, labels.version_of(labels.sheet_in_force(build)))
 
 
 def _measure(
@@ -190,6 +195,8 @@ def _judge(
     }
     for key, finding in length_findings(measured, limits):
         found[key].append(finding)
+    for stored in episodes:
+        found[stored.episode_key] += results.findings(stored.ledger, build.dataset_settings)
 
     def reported(key: str) -> list[Finding]:
         kept = (finding for finding in found[key] if finding["kind"] not in limits.ignore)
@@ -199,6 +206,10 @@ def _judge(
         curated, _ = label_and_curate(
             build, (released(build, episode, reported(episode.episode_key)) for episode in episodes)
         )
-        for key, finding in label_findings(measured, {row.episode_key: row for row in curated}):
+        by_key = {row.episode_key: row for row in curated}
+        for key, finding in label_findings(measured, by_key):
             found[key].append(finding)
+        for key, finding in near_duplicates.findings(episodes, by_key) if build.dataset_settings.similarity else ():
+            if all(other["kind"] != "duplicate" for other in found[key]):
+                found[key].append(finding)
     return [QualityRow(key, reported(key)) for key in found], motion.lag_seconds

@@ -30,7 +30,9 @@ def publish_release(build: BuildContext) -> Published:
             raise behind("renditions")
     version = selection.statistics_version
     if {row.version for row in build.db.rows(StatisticsRow)} != (
-        {version} if any(each.streams.recipe.features for each in selection.train[:1]) else set()
+        {version}
+        if any(row.streams.recipe.features or row.streams.measured_signals for row in selection.train)
+        else set()
     ):
         raise behind("train_statistics")
     stored_settings.remember(build.db, build.in_force)

@@ -1,5 +1,6 @@
-"""Statistics of the state and the action over the frames that default training sees."""
+"""Statistics of the state, the action and derived columns, over the frames that default training sees."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -42,7 +43,7 @@ def compute(build: BuildContext, steps: Sequence[Step]) -> list[list[StatisticsR
         {key: (_moments(summary), summary.ranks()) for key, summary in summaries.items()}
         for summaries in _running_totals(build, "Measuring", _summarise, steps)
     ]
-    wanted = {key: np.unique([each[key][1].buckets for each in first if each]) for key in first[-1]}
+    wanted = {key: np.unique([each[key][1].buckets for each in first if key in each]) for key in first[-1]}
     second = _running_totals(build, "Finding quantiles", partial(_refine, wanted), steps)
     return [
         [_row(key, version, *each, refined[key]) for key, each in features.items()]
@@ -64,6 +65,11 @@ def _kept_frames(group: Group[ReleasedEpisode]) -> Iterator[tuple[str, Array]]:
     stored, rows = {key: np.concatenate([each[key] for each in episodes]) for key in episodes[0]}, segments.rows()
     for key in stored:
         yield key, segments.canonical(key, rows, stored.__getitem__)
+    derived = defaultdict(list)
+    for episode in group.episodes:
+        for key, values in group.signals(episode, episode.streams.measured_signals).items():
+            derived[key].append(values.reshape(len(values), -1)[episode.start_frame : episode.stop_frame])
+    yield from ((key, np.concatenate(parts)) for key, parts in derived.items())
 
 
 def _summarise(group: Group[ReleasedEpisode]) -> dict[str, Summary]:
@@ -89,6 +95,7 @@ def _running_totals(
             while due.first_row_id not in early:
                 group, result = next(results)
                 early[group.first_row_id] = result
-            total = {key: total[key] + part if total else part for key, part in early.pop(due.first_row_id).items()}
+            parts = early.pop(due.first_row_id)
+            total = total | {key: total[key] + part if key in total else part for key, part in parts.items()}
         yield total
     next(results, None)  # Its progress bar ends with it.

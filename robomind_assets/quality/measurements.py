@@ -30,6 +30,7 @@ WEIGHTS = {
     "split_leak": 0.7,
     "inert_gripper": 0.6,
     "duplicate": 0.5,
+    "near_duplicate": 0.5,
     "outlying_length": 0.4,
     "idle_head": 0.3,
     "idle_tail": 0.3,

@@ -5,9 +5,10 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -16,15 +17,18 @@ from pydantic import (
     StringConstraints,
     TypeAdapter,
     ValidationError,
+    model_validator,
 )
 
 from robomind_assets import storage
 from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import EMBEDDING, FINDING_KINDS
 from robomind_assets.settings.base import ONE_OR_MORE, Section, Strings, one_of
 from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.settings.curation import Curation
 from robomind_assets.settings.quality import Quality
 from robomind_assets.settings.robot import Robot
+from robomind_assets.settings.similarity import Similarity
 
 FILE_NAME = "robomind.toml"
 DATASET_NAME = r"^\w[\w-]{0,119}$"
@@ -38,6 +42,13 @@ def _parse_size(value: Any) -> Any:
     return int(match[1]), int(match[2])
 
 
+def _reference(text: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:[A-Za-z][A-Za-z0-9_]*", text):
+        raise ValueError('write a function as "MODULE:FUNCTION", such as "my_lab.columns:progress"')
+    return text
+
+
+References: TypeAlias = Annotated[tuple[Annotated[str, AfterValidator(_reference)], ...], ONE_OR_MORE]
 Side: TypeAlias = Annotated[int, Field(ge=1, le=8192)]
 Size: TypeAlias = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 
@@ -73,9 +84,34 @@ class DatasetSettings(Robot):
     renditions: Annotated[tuple[Rendition, ...], ONE_OR_MORE] = ()
     rendition_quality: Annotated[int, Field(ge=1, le=100)] = 90
     labels: Annotated[str, StringConstraints(min_length=1)] | None = None
+    columns: References = ()
+    checks: References = ()
+    similarity: Similarity | None = None
     quality: Quality = Quality()
     curation: Curation = Curation()
     benchmark: Benchmark = Benchmark()
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [reference.partition(":")[2] for reference in (*self.columns, *self.checks)]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"two functions are named {name}; rename one of them")
+            if name in (*FINDING_KINDS, EMBEDDING):
+                raise ValueError(f"{name} is the name of a built-in finding or column; rename the function")
+        for kind in (*self.quality.ignore, *self.curation.exclude_findings):
+            one_of("finding", kind, (*FINDING_KINDS, *names[len(self.columns) :]))
+        return self
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """The user's columns and then checks, as "module:name" by name."""
+        return {reference.partition(":")[2]: reference for reference in (*self.columns, *self.checks)}
+
+    @property
+    def derived_names(self) -> list[str]:
+        """Of what these settings add to a release, as the ledger has them."""
+        return [*self.functions, *([EMBEDDING] if self.similarity else [])]
 
     @property
     def robot_overrides(self) -> dict[str, Any]:
@@ -97,11 +133,19 @@ class Settings(Section):
     )
 
     _file: str | None = PrivateAttr(None)
+    _code_folders: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @property
     def file(self) -> str | None:
         """The robomind.toml that was read."""
         return self._file
+
+    def code_folder(self, dataset: str) -> str | None:
+        """Where a dataset's functions may be, beside what is installed. None if no code may be imported for it.
+
+        Only settings that the user chose may name code: not those found in a data folder, or stored in a warehouse.
+        """
+        return self._code_folders.get(dataset)
 
     def with_datasets(self, datasets: Mapping[str, DatasetSettings]) -> "Settings":
         return self.model_copy(update={"datasets": self.datasets | dict(datasets)})
@@ -128,6 +172,10 @@ def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Sett
     }
     settings = _validate(dict(written) | placed | given, "Arguments")
     settings._file = str(file) if file else None
+    if "datasets" in given:
+        settings._code_folders = dict.fromkeys(settings.datasets, str(Path.cwd()))
+    elif file == find_file(config, None):
+        settings._code_folders = dict.fromkeys(settings.datasets, str(folder))
     return settings
 
 
@@ -143,8 +191,15 @@ def _placed(dataset: DatasetSettings, folder: Path) -> DatasetSettings:
     placed = {
         "path": tuple(_beside(folder, path) for path in dataset.path),
         "labels": dataset.labels and _beside(folder, dataset.labels),
+        "similarity": dataset.similarity and _placed_model(dataset.similarity, folder),
     }
     return dataset.model_copy(update={key: value for key, value in placed.items() if value})
+
+
+def _placed_model(similarity: Similarity, folder: Path) -> Similarity:
+    """A model is a folder if it is written as one or there is one, and else a name on the Hub."""
+    is_folder = similarity.model.startswith((".", "/", "~")) or (folder / similarity.model).is_dir()
+    return similarity.model_copy(update={"model": _beside(folder, similarity.model)}) if is_folder else similarity
 
 
 def heading(dataset: str) -> str:

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import AfterValidator, Field, NonNegativeInt
 
 from robomind_assets.settings.base import Section, Strings
-from robomind_assets.settings.quality import FindingKinds
 
 Split: TypeAlias = Literal["train", "val"]
 
@@ -20,7 +19,7 @@ class Curation(Section):
     """Episodes are named by their key, or by a pattern in which `*` stands for anything."""
 
     exclude: Strings = ()
-    exclude_findings: FindingKinds = ()
+    exclude_findings: Strings = ()
     exclude_where: Strings = ()
     trim_idle: bool = False
     trim: dict[str, Annotated[tuple[NonNegativeInt, NonNegativeInt], AfterValidator(_ordered)]] = Field(

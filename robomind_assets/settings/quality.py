@@ -2,14 +2,10 @@
 
 from typing import Annotated, TypeAlias
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from robomind_assets.model.records import FINDING_KINDS
-from robomind_assets.settings.base import Section, Strings, one_of
+from robomind_assets.settings.base import Section, Strings
 
-FindingKinds: TypeAlias = Annotated[
-    Strings, AfterValidator(lambda kinds: tuple(one_of("finding", kind, FINDING_KINDS) for kind in kinds))
-]
 Fraction: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
 Ratio: TypeAlias = Annotated[float, Field(gt=1)]
 
@@ -21,7 +17,7 @@ class Quality(Section):
     """No threshold has a signal's unit: `*_travel` are fractions of how far it usually moves in an episode."""
 
     decode_all: bool = False
-    ignore: FindingKinds = ()
+    ignore: Strings = ()
     grippers: Strings = ()
     stuck_travel: Fraction = 0.002
     stuck_seconds: PositiveFloat = 1.0

@@ -1,6 +1,7 @@
-"""The assets that derive columns of `frames`."""
+"""The assets that derive columns of `frames`: ours, and one for each function that the settings name."""
 
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 
 import dagster as dg
 
@@ -11,7 +12,10 @@ from robomind_assets.execution.context import BuildContext
 from robomind_assets.lake.frames import TABLE as FRAMES
 from robomind_assets.pipeline.canonical_actions import derive_canonical_actions
 from robomind_assets.pipeline.derived.stage import Derived
+from robomind_assets.pipeline.near_duplicates import embed_and_compare
 from robomind_assets.pipeline.renditions import make_renditions
+from robomind_assets.pipeline.user_columns import derive_user_function
+from robomind_assets.settings import Settings
 
 
 def derived_asset(
@@ -61,3 +65,21 @@ renditions = derived_asset(
     before="release",
     checks={"all_resized": "Every episode's pictures could be read and resized."},
 )
+embeddings = derived_asset(
+    "embeddings",
+    "One row is one episode's embedding by the model under `similarity` in robomind.toml, if there is one.",
+    embed_and_compare,
+    before="episode_quality",
+    checks={"all_embedded": "Every episode's pictures could be read for the model."},
+)
+
+
+def assets_for(settings: Settings) -> list[DatasetAsset]:
+    """From the functions' names alone: the code location imports none of them, nor what they import."""
+    return [_user_asset(name) for dataset in settings.datasets.values() for name in dataset.functions]
+
+
+@cache
+def _user_asset(name: str) -> DatasetAsset:
+    description = f"What your function `{name}` derives for each episode, in the datasets that list it."
+    return derived_asset(name, description, partial(derive_user_function, name=name), before="episode_quality")

@@ -22,7 +22,7 @@ FAMILIES = {
         "idle_tail",
         "outlying_length",
     ),
-    "no_duplicates": ("duplicate", "split_leak"),
+    "no_duplicates": ("duplicate", "near_duplicate", "split_leak"),
     "instructions_present": ("missing_instruction",),
 }
 CHECKS = {name: f"No episode has a finding of these kinds: {', '.join(kinds)}." for name, kinds in FAMILIES.items()} | {

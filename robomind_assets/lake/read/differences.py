@@ -12,12 +12,16 @@ LABELS = ("task", "instruction", "other_instructions", "description", "split", "
 
 @dataclass(frozen=True)
 class Difference:
-    """Episode keys. `replaced` have other frames; `reinterpreted` have another action recipe or colour order."""
+    """Episode keys. `replaced` have other frames; `reinterpreted` have another action recipe or colour order.
+
+    `rederived` have other derived columns, or other versions of them.
+    """
 
     added: list[str]
     removed: list[str]
     replaced: list[str]
     reinterpreted: list[str]
+    rederived: list[str]
     relabelled: list[str]
     excluded: list[str]
     restored: list[str]
@@ -43,7 +47,8 @@ def between(old: Release, new: Release) -> Difference:
         added=[key for key in after if key not in before],
         removed=[key for key in before if key not in after],
         replaced=changed("digest"),
-        reinterpreted=where(lambda was, now: was.digest == now.digest and was.layout != now.layout),
+        reinterpreted=where(lambda was, now: was.digest == now.digest and _recorded(was) != _recorded(now)),
+        rederived=where(lambda was, now: was.streams.derived_signals != now.streams.derived_signals),
         relabelled=changed(*LABELS),
         excluded=where(lambda was, now: was.excluded is None and now.excluded is not None),
         restored=where(lambda was, now: was.excluded is not None and now.excluded is None),
@@ -66,6 +71,10 @@ def since_previous(release: Release) -> tuple[str, Difference] | None:
     except Exception:  # The new release may be there to repair it. Naming the damage is for `verify`.
         return None
     return old.name, between(old, release)
+
+
+def _recorded(row: ReleasedEpisode) -> str:
+    return row.streams.without_derived.text
 
 
 def _cut(row: ReleasedEpisode) -> tuple[int, int]:

@@ -42,7 +42,10 @@ class StatisticsChecker:
             if kept := [each for each in group.episodes if each.default and each.split == "train"]:
                 if not release.statistics_version.endswith(HELD):
                     kept = list(map(_with_actions_as_stored, kept))
-                rows = ((each.first_row_id, each.start_frame, each.stop_frame) for each in kept)
+                rows = (
+                    (each.first_row_id, each.start_frame, each.stop_frame, each.streams.derived_signals)
+                    for each in kept
+                )
                 trained[group.file_names, *rows, *Segments.of(kept).held] = replace(group, episodes=kept)
         if not self._chains or len(self._chains[-1]) == MOST_SHARING or not self._last <= trained.keys():
             self._chains.append([])

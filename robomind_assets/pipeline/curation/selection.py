@@ -9,10 +9,12 @@ from robomind_assets.lake.columns import size_name
 from robomind_assets.lake.write import ledger
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import CameraSize, EpisodeRow, Finding, QualityRow, RejectedEpisode, ReleasedEpisode
+from robomind_assets.pipeline import near_duplicates, user_columns
 from robomind_assets.pipeline.canonical_actions import ACTIONS
 from robomind_assets.pipeline.curation import labels
 from robomind_assets.pipeline.curation.rules import curate
 from robomind_assets.pipeline.curation.statistics_version import version_of_statistics
+from robomind_assets.pipeline.derived import results
 from robomind_assets.pipeline.renditions import renditions_of
 
 DAMAGED = "Its stored frames are damaged, and its source is missing or has changed. Restore it, then build again."
@@ -36,6 +38,7 @@ class Selection:
 
 def select(build: BuildContext) -> Selection:
     complete, rejected = _split_complete_and_rejected(build)
+    require_derived_columns(build)
     findings = {row.episode_key: row.findings for row in build.db.rows(QualityRow)}
     uncurated = (released(build, each, findings.get(each.episode_key, [])) for each in complete)
     episodes, unmatched = label_and_curate(build, uncurated)
@@ -57,6 +60,12 @@ def label_and_curate(
     return curated, unmatched_rows + unmatched_rules
 
 
+def require_derived_columns(build: BuildContext) -> None:
+    """Nothing is judged, measured or published while some episodes have a column and others wait for it."""
+    user_columns.require_up_to_date(build)
+    near_duplicates.require_up_to_date(build)
+
+
 def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisode], list[RejectedEpisode]]:
     """Every episode is complete or rejected. One that is neither means that a stage has yet to run."""
     entries = ledger.read(build.db)
@@ -73,7 +82,7 @@ def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisod
         elif key not in stored or not (actions := ACTIONS.state(stored[key])):
             behind = "canonical_actions" if key in stored else "frames"
             raise RobomindError(f"`{behind}` is behind: it lacks {key}. Materialize it first, or run `robomind build`.")
-        elif reason := actions["failure"]:
+        elif reason := actions["failure"] or results.rejection(stored[key].ledger, build.dataset_settings):
             rejected.append(RejectedEpisode(key, reason))
         else:
             complete.append(stored[key])
@@ -87,6 +96,7 @@ def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisod
 
 def released(build: BuildContext, episode: StoredEpisode, findings: list[Finding]) -> ReleasedEpisode:
     row, entry = episode.row, episode.ledger
+    layout, own_values = results.in_release(row.layout, entry, build.dataset_settings)
     return ReleasedEpisode(
         episode_key=row.episode_key,
         episode_index=row.episode_index or 0,
@@ -106,7 +116,8 @@ def released(build: BuildContext, episode: StoredEpisode, findings: list[Finding
         findings=findings,
         excluded=None,
         default=False,
-        layout=row.layout,
+        layout=layout,
+        own_columns=own_values,
         first_row_id=entry.first_row_id,
         digest=entry.digest,
         linked_path=entry.linked_path,

@@ -30,7 +30,8 @@ def check_settings(build: BuildContext, listed: Sequence[RawFile], rows: Mapping
     no_episodes = pa.Table.from_pylist([], schema_of(ReleasedEpisode))
     for name, column in labels.empty_columns(labels.check_sheet(build)).items():
         no_episodes = no_episodes.append_column(name, column)
-    for condition in build.dataset_settings.curation.exclude_where:
+    # The columns that functions make are known only once they have run.
+    for condition in () if build.dataset_settings.columns else build.dataset_settings.curation.exclude_where:
         filters.matching(no_episodes, condition)
     stored = next((row.streams for row in rows.values() if row.accepted), None)
     by_format = defaultdict(list)
