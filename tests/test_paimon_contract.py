@@ -22,11 +22,11 @@ def table(tmp_path):
 
 
 def append(table):
-    blob = paimon.BlobFile(table, "picture")
+    blob = paimon.BlobFile(table)
     for picture in PICTURES:
         blob.add(picture)
     (message,) = table.stage(pa.table({"frame_index": pa.array(range(3), pa.int32())}))
-    message.new_files.append(blob.finish())
+    message.new_files.append(blob.finish().as_column(table, "picture"))
     return table.commit([message], {"note": "kept"})
 
 
@@ -91,13 +91,13 @@ def test_manifests_are_merged_and_list_the_files_that_a_scan_does(table, monkeyp
 
 
 def test_a_blob_file_that_fits_no_group_is_still_a_conflict(table):
-    snapshot, blob = append(table), paimon.BlobFile(table, "picture")
+    snapshot, blob = append(table), paimon.BlobFile(table)
     files = [file for file in paimon.live_files(table, snapshot) if not paimon.is_blob(file)]
     values = pa.table({paimon.ROW_ID: [0], "reward": pa.array([1], pa.float32())})
     (message,) = paimon.update_group(table, snapshot.id, range(3), files, [values])
     for picture in PICTURES * 2:
         blob.add(picture)
-    message.new_files.append(blob.finish().assign_first_row_id(0))
+    message.new_files.append(blob.finish().as_column(table, "picture").assign_first_row_id(0))
     with pytest.raises(RuntimeError, match=r"(?i)conflict"):
         table.commit([message])
 

@@ -15,7 +15,7 @@ from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import Settings
 
-FORMATS = ("hdf5", "lerobot")
+FORMATS = ("hdf5", "archive", "lerobot")
 LOOKED_FOR = (
     "RoboMIND (<robot>/<task>/success_episodes/.../data/*.hdf5), ALOHA (episode_<N>.hdf5) and LeRobot (meta/info.json)"
 )
@@ -137,8 +137,7 @@ def _nothing_found(listings: list[Listing]) -> NoSources:
     for file in sorted(file for listing in listings for file in listing.files):
         seen["parts" if ".tar.gz.part-" in file else file.rpartition(".")[2].lower()].append(file)
     if seen["parts"]:
-        archive = shlex.quote(seen["parts"][0].rpartition(".part-")[0])
-        message += f" The download is still packed. Unpack each task like this: cat {archive}.part-* | tar -xzf -"
+        message += f" No episode was found at the start of {seen['parts'][0]}. Download its first parts in full."
     elif others := seen["hdf5"] + seen["h5"]:
         message += f" For HDF5 files in another layout, run: robomind inspect {shlex.quote(others[0])}"
     return NoSources(message)

@@ -90,6 +90,8 @@ class RawFile(Record):
     signals_digest: Annotated[str, "Finds the recording again when its file moves"] = ""
     content_digest: Annotated[str, "Of signals and pictures, if the file had to be told from another"] = ""
     duplicate_of: Annotated[str | None, "The episode that this file is a second copy of. It is not stored"] = None
+    archive: Annotated[str, "The archive that it lies in, or its first part. `path` is where it would unpack to"] = ""
+    packed_labels: Annotated[str, "What sidecars in that archive say of it, as JSON"] = ""
 
 
 @dataclass(frozen=True)

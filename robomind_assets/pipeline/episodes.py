@@ -170,6 +170,7 @@ class _RowBuilder:
 
     def _labelled(self, raw: RawFile, row: EpisodeRow) -> EpisodeRow:
         labels = self._labeller(raw.format)(raw)
+        labels = replace(labels, **json.loads(raw.packed_labels)) if raw.packed_labels else labels
         moved = row.episode_index is not None and raw.name != re.sub(r"~\d+$", "", raw.episode_key)
         by_hash = labels.split is None if not moved or row.split_by_hash is None else row.split_by_hash
         hashed = splits.by_hash(raw.episode_key, self._settings.validation_fraction)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,7 +14,9 @@ from robomind_assets.lake.frames import Frames
 from robomind_assets.lake.paimon import CommitMessage
 from robomind_assets.lake.write import staging
 from robomind_assets.lake.write.ledger import Committer
+from robomind_assets.lake.write.unpacked import Notes
 from robomind_assets.model.errors import BadEpisode, UnreadableEpisode
+from robomind_assets.model.layout import Episode
 from robomind_assets.model.records import EpisodeRow, LedgerRow, RawFile
 from robomind_assets.pipeline.derived.relink import relink
 from robomind_assets.pipeline.episodes import attempt, describe_episodes
@@ -81,9 +84,9 @@ def store_frames(build: BuildContext) -> Ingested:
     with build.committer() as committer:
         removed = _remove_outdated(committer, rows)
         jobs = _jobs(build, committer, rows, raw_files)
-        layouts = dict.fromkeys(job.row.streams for job in jobs)
+        layouts = dict.fromkeys((job.row.streams, link and not job.raw.archive) for job in jobs)
         frames = frames.with_columns(
-            build.db, (each for layout in layouts for each in columns.of_layout(layout, link, frames.vectors))
+            build.db, (column for layout in layouts for column in columns.of_layout(*layout, frames.vectors))
         )
         with build.progress.task("Linking frames" if link else "Copying frames", len(jobs)) as advance:
             work = partial(_stage, frames, build.dataset_settings, link, build.asked_to_copy)
@@ -97,6 +100,10 @@ def store_frames(build: BuildContext) -> Ingested:
                 committer.commit_if_due()
                 advance(len(batch))
     after = [committer.rows[job.row.episode_key] for job in jobs]
+    if packed := [raw for raw in raw_files.values() if raw.archive]:
+        unused = (raw for raw in packed if not (raw.rejection or raw.duplicate_of))
+        fingerprints = {key: entry.fingerprint for key, entry in committer.rows.items() if entry.stored}
+        Notes(frames.table).keep_only([raw for raw in unused if fingerprints.get(raw.episode_key) != raw.fingerprint])
     if any(job.entry and job.entry.stored for job in jobs):
         # Where a replacement failed, the stored copy's description comes back into force.
         describe_episodes(build, retry_unreadable=False)
@@ -127,7 +134,10 @@ def _jobs(
         raw, entry = raw_files.get(key), committer.rows.get(key)
         if raw is None or not row.accepted:
             continue
-        again = entry and raw.present and (entry.damaged or (build.asked_to_copy and entry.linked_path))
+        # Pictures cannot be linked to in an archive.
+        again = (
+            entry and raw.present and (entry.damaged or ((build.asked_to_copy or raw.archive) and entry.linked_path))
+        )
         if again or entry is None or not is_current(entry, row):
             # Read the file that was described: if it has changed since, the source refuses it.
             jobs.append(Job(replace(raw, fingerprint=row.fingerprint, frame_count=row.frame_count), row, entry))
@@ -138,7 +148,9 @@ def _jobs(
 
 def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
     alike = defaultdict(list)
-    for job in jobs:
+    # An episode from an archive has its blob files already, and so is a group of its own.
+    yield from ([job] for job in jobs if job.raw.archive)
+    for job in (job for job in jobs if not job.raw.archive):
         alike[job.row.streams.storage_version, tuple(each.linkable for each in job.row.streams.cameras)].append(job)
     most_bytes = min(GROUP_BYTES, max(GROUP_BYTES // 16, sum(job.raw.size_bytes for job in jobs) // (2 * workers)))
     for similar in alike.values():
@@ -156,6 +168,8 @@ def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
 def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bool, batch: Sequence[Job]) -> Staged:
     """Write a batch as one group. A bad episode spoils the files so far, so those before it are written again."""
     staged = Staged()
+    if batch[0].raw.archive:
+        link, copy_links = False, True
     parts = [[job for job in batch if not _is_unchanged(job, settings, copy_links, staged)]]
     try:
         while parts:
@@ -165,7 +179,7 @@ def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bo
             try:
                 with staging.new_group(frames, link) as writer:
                     for job in jobs:
-                        entries.append(_write(writer, job, settings, link))
+                        entries.append(_write(writer, frames, job, settings, link))
                     staged.groups.append((writer.finish(), entries))
             except BadEpisode as error:
                 bad = len(entries)
@@ -177,9 +191,9 @@ def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bo
     return staged
 
 
-def _write(writer: staging.GroupWriter, job: Job, settings: DatasetSettings, link: bool) -> LedgerRow:
+def _write(writer: staging.GroupWriter, frames: Frames, job: Job, settings: DatasetSettings, link: bool) -> LedgerRow:
     row, layout = job.row, job.row.streams
-    with formats.source(job.raw.format).read(job.raw, layout, row.frame_count, settings) as episode:
+    with _open(frames, job, settings) as episode:
         if job.copy:
             layout.recipe.apply(episode.signals)  # Frames are given up only for others that can be trained on.
         digest = writer.add(row.episode_index or 0, layout, row.frame_count, episode)
@@ -190,6 +204,15 @@ def _write(writer: staging.GroupWriter, job: Job, settings: DatasetSettings, lin
     return replace(
         job.new_entry(link), frame_count=row.frame_count, digest=digest, linked_path=job.raw.path if linked else None
     )
+
+
+def _open(frames: Frames, job: Job, settings: DatasetSettings) -> AbstractContextManager[Episode]:
+    if not job.raw.archive:
+        return formats.source(job.raw.format).read(job.raw, job.row.streams, job.row.frame_count, settings)
+    unpacked = Notes(frames.table).load(job.raw)
+    if unpacked is None or unpacked.episode is None or unpacked.raw.source_layout != job.row.source_layout:
+        raise UnreadableEpisode(f"What was taken from {job.raw.archive} has been removed since. Build again.")
+    return nullcontext(unpacked.episode)
 
 
 def _is_unchanged(job: Job, settings: DatasetSettings, copy_links: bool, staged: Staged) -> bool:

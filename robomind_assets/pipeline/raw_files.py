@@ -15,11 +15,13 @@ from robomind_assets.formats.locations import is_under, place
 from robomind_assets.lake.write import ledger
 from robomind_assets.model.records import EpisodeRow, RawFile
 from robomind_assets.pipeline.curation.rules import matching_keys
-from robomind_assets.pipeline.sources import describing, refusals
+from robomind_assets.pipeline.sources import archives, describing, refusals
 from robomind_assets.pipeline.sources.recognition import known_episodes, recognise
 from robomind_assets.pipeline.sources.stored_copy import episodes_with_frames
 from robomind_assets.pipeline.sources.upgrade import upgraded
 
+# The fields of `RawFile` that a listing gives, with no file opened.
+LISTED = ("name", "path", "size_bytes", "detail", "present", "archive", "packed_labels")
 OVERWRITTEN = "Its pictures were linked, and its source now holds other episodes. Restore the source, or use --prune."
 
 
@@ -50,10 +52,11 @@ def list_raw_files(build: BuildContext) -> Listed:
     before = upgraded(build, build.db.rows(RawFile), rows, stored)
     folders = _folders(build)
     named = _list(build, folders, before)
+    refusals.check_settings(build, named, rows)
+    named = archives.expand(build, named, before, stored)
     # A source may name episodes whose files are gone. Those already stored count as gone, and the others as rejected.
     stored_places = {place(raw) for raw in before if raw.episode_key in with_frames}
     listed = [raw for raw in named if raw.present or place(raw) not in stored_places]
-    refusals.check_settings(build, listed, rows)
     unlisted = _present_elsewhere(build, before, named, folders)
     files, opened = _described(build, [*listed, *unlisted], before)
     files, unlisted = files[: len(listed)], files[len(listed) :]
@@ -126,8 +129,9 @@ def _present_elsewhere(
         raw
         for raw in before
         if raw.present and raw.duplicate_of is None and raw.path not in paths and not is_under(raw.path, folders)
+        if not raw.archive or describing.is_described(raw, build.dataset_settings)
     ]
-    found = storage.infos([raw.path for raw in outside], build.dataset_settings.storage_options)
+    found = storage.infos([raw.archive or raw.path for raw in outside], build.dataset_settings.storage_options)
     return [raw for raw, file in zip(outside, found, strict=True) if file.type != pafs.FileType.NotFound]
 
 
@@ -136,12 +140,14 @@ def _described(build: BuildContext, files: list[RawFile], before: list[RawFile])
     earlier, described, unopened = {place(raw): raw for raw in before if raw.fingerprint}, {}, []
     for raw in files:
         old = earlier.get(place(raw))
-        if old and old.fingerprint == raw.fingerprint and describing.is_described(old, build.dataset_settings):
-            listing = {name: getattr(raw, name) for name in ("name", "path", "size_bytes", "detail", "present")}
+        if raw is not old and (raw.rejection or raw.source_layout):
+            described[place(raw)] = raw  # An archive's members are described as it is read.
+        elif old and old.fingerprint == raw.fingerprint and describing.is_described(old, build.dataset_settings):
+            listing = {name: getattr(raw, name) for name in LISTED}
             described[place(raw)] = replace(old, **listing, duplicate_of=None)
         else:
             unopened.append(replace(raw, content_digest=""))
-    build.engine.expect_sources([raw.path for raw in files if raw.present])
+    build.engine.expect_sources([raw.archive or raw.path for raw in files if raw.present])
     described |= {place(raw): raw for raw in describing.describe_files(build, unopened)}
     return [described[place(raw)] for raw in files], len(unopened)
 

@@ -92,6 +92,11 @@ def write_bytes(location: str, data: bytes) -> None:
         file.write(data)
 
 
+def delete(location: str) -> None:
+    fs, path = filesystem(location)
+    fs.delete_file(path)
+
+
 def info(location: str, options: Options = None) -> pafs.FileInfo:
     fs, path = filesystem(location, options)
     return fs.get_file_info(path)
@@ -121,12 +126,12 @@ def fingerprint(file: pafs.FileInfo) -> str:
 
 
 def list_files(root: str, options: Options = None) -> Iterator[str]:
-    """Every file under `root`, through symbolic links, without hidden files, archive litter and warehouses."""
+    """Every file under `root`, through symbolic links, without hidden files, archivers' own folders and warehouses."""
     if is_remote(root):
         fs, path = filesystem(root, options)
         for entry in fs.get_file_info(pafs.FileSelector(path, recursive=True, allow_not_found=True)):
             relative = entry.path[len(path) :]
-            if entry.is_file and not any(map(_is_ignored, relative.split("/"))):
+            if entry.is_file and not any(map(is_ignored, relative.split("/"))):
                 yield root + relative
         return
     # Linked folders come last, so that a folder with two names is listed once, under its own.
@@ -139,7 +144,7 @@ def list_files(root: str, options: Options = None) -> Iterator[str]:
                 continue
             visited.add((status.st_dev, status.st_ino))
             with os.scandir(folder) as listing:
-                entries = sorted((each for each in listing if not _is_ignored(each.name)), key=lambda each: each.name)
+                entries = sorted((each for each in listing if not is_ignored(each.name)), key=lambda each: each.name)
         except FileNotFoundError:
             continue  # Any other error is raised: skipping a folder would publish a release without its episodes.
         for entry in entries:
@@ -149,7 +154,7 @@ def list_files(root: str, options: Options = None) -> Iterator[str]:
                 (links if entry.is_symlink() else folders).append(entry.path)
 
 
-def _is_ignored(name: str) -> bool:
+def is_ignored(name: str) -> bool:
     return (
         name.startswith(".") or name.endswith(".db") or name in ("__MACOSX", "lost+found", "@eaDir", "lerobot_export")
     )

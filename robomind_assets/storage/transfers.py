@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from cachetools import LRUCache
@@ -17,10 +17,31 @@ from robomind_assets.storage import disk
 BLOCK_BYTES, CACHED_BLOCKS = 2**17, 256
 PART_BYTES, CONCURRENT_PARTS = 2**23, 8
 
+_stand_ins: dict[str, IO[bytes]] = {}
+
+
+@contextmanager
+def standing_in(location: str, file: IO[bytes]) -> Iterator[None]:
+    """Have `open_source` give this file, for a member of an archive that is at no path."""
+    _stand_ins[location] = file
+    try:
+        yield
+    finally:
+        del _stand_ins[location]
+
+
+def is_on_disk(location: str) -> bool:
+    """Whether a library can open it by its path."""
+    return not (storage.is_remote(location) or location in _stand_ins)
+
 
 @contextmanager
 def open_source(location: str, options: storage.Options, whole: bool) -> Iterator[pa.NativeFile]:
     """A file for random access. An object that will be read `whole` is fetched first, any other block by block."""
+    if location in _stand_ins:
+        with open(os.dup(_stand_ins[location].fileno()), "rb", buffering=0) as copy:  # noqa: PTH123 (a descriptor)
+            yield pa.PythonFile(copy, "r")
+        return
     with storage.open_file(location, options) as file:
         if not storage.is_remote(location):
             yield file

@@ -66,9 +66,14 @@ def per_episode(
     yield from engine.map(function, singles)
 
 
+def extend_deadline() -> None:
+    """For a long task, to say that it is making progress."""
+    faulthandler.dump_traceback_later(TASK_SECONDS, exit=True, file=2)
+
+
 def with_deadline(function: Callable[[T], R], task: T) -> R:
     """Run a task, and end the process if it hangs. A damaged file can loop inside HDF5, out of Python's reach."""
-    faulthandler.dump_traceback_later(TASK_SECONDS, exit=True, file=2)
+    extend_deadline()
     try:
         return function(task)
     except RuntimeError as error:

@@ -80,6 +80,8 @@ def read(raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettin
 
 
 def _refuse_if_changed(raw: RawFile, settings: DatasetSettings) -> None:
+    if raw.archive:
+        return  # It is read from a copy that nothing else can reach.
     with reading():
         now = storage.info(raw.path, settings.storage_options)
     if storage.fingerprint(now) != raw.fingerprint:

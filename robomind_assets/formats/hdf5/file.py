@@ -63,8 +63,8 @@ def open_file(path: str, options: storage.Options, whole: bool = False) -> Itera
         with reading():
             raw = stack.enter_context(transfers.open_source(path, options, whole))
             _refuse_placeholders(raw)
-            h5 = stack.enter_context(h5py.File(raw if storage.is_remote(path) else path, "r", locking=False))
-        yield File(h5, raw, storage.is_remote(path))
+            h5 = stack.enter_context(h5py.File(path if transfers.is_on_disk(path) else raw, "r", locking=False))
+        yield File(h5, raw, not transfers.is_on_disk(path))
 
 
 @contextmanager

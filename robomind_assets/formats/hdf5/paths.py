@@ -64,14 +64,14 @@ class RobomindPath:
 def find(listing: Listing) -> Iterator[Found]:
     keys: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for path in listing.files:
-        if path.lower().endswith(SUFFIXES) and (claim := _claim(path, listing)):
-            keys[listing.dataset or dataset_name(claim[0])].append((claim[1], path))
+        if path.lower().endswith(SUFFIXES) and (claimed := claim(path, listing)):
+            keys[listing.dataset or dataset_name(claimed[0])].append((claimed[1], path))
     for name, episodes in keys.items():
         options = listing.datasets[name].storage_options if name in listing.datasets else None
         yield Found(name, partial(_fingerprint, episodes, options))
 
 
-def _claim(path: str, listing: Listing) -> tuple[str, str] | None:
+def claim(path: str, listing: Listing) -> tuple[str, str] | None:
     """The folder that names a file's dataset, and its episode key."""
     if place := RobomindPath.of(path):
         return place.embodiment, place.key
@@ -88,10 +88,10 @@ def _claim(path: str, listing: Listing) -> tuple[str, str] | None:
 
 def _fingerprint(episodes: list[tuple[str, str]], options: storage.Options) -> Iterator[RawFile]:
     # Tables hold UTF-8. A name that is not stays recognisable, and is rejected because nothing can be opened by it.
-    episodes = [(_printable(key), _printable(path)) for key, path in episodes]
+    episodes = [(printable(key), printable(path)) for key, path in episodes]
     for (key, path), file in zip(episodes, storage.infos([path for _, path in episodes], options), strict=True):
         yield RawFile(key, "hdf5", path, file.size or 0, storage.fingerprint(file), present=file.is_file)
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -4,6 +4,7 @@ import logging
 
 from robomind_assets.lake.paimon.blobs import (
     BlobFile,
+    WrittenBlob,
     blob_spans,
     descriptors,
     is_blob,
@@ -26,6 +27,7 @@ __all__ = [
     "Manifests",
     "Snapshot",
     "Table",
+    "WrittenBlob",
     "blob_spans",
     "deleted_row_count",
     "deletion",

@@ -1,11 +1,13 @@
 """Blob files and descriptors, a column at a time."""
 
+import uuid
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pypaimon.read.reader.format_blob_reader import FormatBlobReader
 from pypaimon.table.row.blob import BlobData, BlobDescriptor, BlobDescriptorSerde
+from pypaimon.write.writer.blob_file_writer import BlobFileWriter
 from pypaimon.write.writer.blob_writer import BlobWriter
 
 from robomind_assets.lake.paimon.table import Table
@@ -24,30 +26,48 @@ class _Payload(BlobData):  # type: ignore[misc]
         self._data = data
 
 
+class WrittenBlob(NamedTuple):
+    """A finished blob file. It holds no column's name, so it can be written before its column exists."""
+
+    name: str
+    size: int
+    rows: int
+
+    def path(self, table: Table) -> str:
+        return _blob_path(table, self.name)
+
+    def as_column(self, table: Table, column: str) -> DataFile:
+        writer = BlobWriter(table.handle, (), 0, 0, column, table.handle.options)
+        writer.sequence_generator.current += self.rows
+        writer._add_file_metadata(self.name, self.path(table), self.rows, self.size)
+        file: DataFile = writer.committed_files[0]
+        return file
+
+
 class BlobFile:
     """One BLOB column's file. pypaimon's row path costs more per picture than writing the picture does."""
 
-    def __init__(self, table: Table, column: str) -> None:
-        self._column = column
-        self._writer = BlobWriter(table.handle, (), 0, 0, column, table.handle.options)
-        self._writer.open_current_writer()
-        self._format = self._writer.current_writer.writer
+    def __init__(self, table: Table) -> None:
+        self._name = f"data-{uuid.uuid4()}-0.blob"
+        buffer_size = table.handle.options.blob_copy_buffer_size()
+        self._writer = BlobFileWriter(table.handle.file_io, _blob_path(table, self._name), copy_buffer_size=buffer_size)
+        self._format = self._writer.writer
 
     def add(self, data: Bytes | None) -> None:
         if data is None:
             self._format.lengths.append(self._format.NULL_LENGTH)
         else:
-            self._format.add_blob(self._column, _Payload(data))
+            self._format.add_blob("", _Payload(data))
 
-    def finish(self) -> DataFile:
-        self._writer.current_writer.row_count = len(self._format.lengths)
-        self._writer.sequence_generator.current += len(self._format.lengths)
-        file: DataFile
-        (file,) = self._writer.prepare_commit()
-        return file
+    def finish(self) -> WrittenBlob:
+        return WrittenBlob(self._name, self._writer.close(), len(self._format.lengths))
 
     def abort(self) -> None:
         self._writer.abort()
+
+
+def _blob_path(table: Table, name: str) -> str:
+    return f"{table.path}/bucket-0/{name}"
 
 
 def blob_spans(table: Table, file: DataFile) -> Array:

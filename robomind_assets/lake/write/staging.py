@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,24 @@ import pyarrow as pa
 from robomind_assets import storage
 from robomind_assets.lake import columns, paimon
 from robomind_assets.lake.frames import Frames
-from robomind_assets.lake.paimon import BlobFile, CommitMessage
+from robomind_assets.lake.paimon import BlobFile, CommitMessage, Table, WrittenBlob
 from robomind_assets.media import payloads
 from robomind_assets.media.clips import NO_PICTURE
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Camera, Episode, FittedSize, Layout, Payload, PictureStream
 from robomind_assets.storage.disk import start_writeback
+
+
+@dataclass(frozen=True)
+class CopiedPictures:
+    """Stands for a stream's payloads once they are in a blob file."""
+
+    blob: WrittenBlob
+    spans: Array
+    checksums: Array
+
+    def __iter__(self) -> Iterator[Payload | None]:
+        raise TypeError("These pictures are already written, and can only be committed")
 
 
 class GroupWriter:
@@ -26,6 +39,7 @@ class GroupWriter:
         self._frames, self._link = frames, link
         self._values: dict[str, list[pa.Array]] = defaultdict(list)
         self._blobs: dict[str, BlobFile] = {}
+        self._written: dict[str, WrittenBlob] = {}
 
     def add(self, episode_index: int, layout: Layout, frame_count: int, episode: Episode) -> str:
         """Write one episode and return the digest of its content."""
@@ -44,7 +58,8 @@ class GroupWriter:
         table = self._frames.table
         schema = pa.schema(field for field in self._frames.schema if field.name in self._values)
         rows = pa.table([pa.chunked_array(self._values[field.name], field.type) for field in schema], schema=schema)
-        blobs = [blob.finish() for blob in self._blobs.values()]
+        self._written |= {name: blob.finish() for name, blob in self._blobs.items()}
+        blobs = [blob.as_column(table, name) for name, blob in self._written.items()]
         (message,) = table.stage(rows.combine_chunks())
         # Blob files take their row ids from the data file that comes before them.
         message.new_files += blobs
@@ -87,19 +102,46 @@ class GroupWriter:
 
     def _copy(self, camera: Camera, stream: PictureStream, rendition: FittedSize | None) -> tuple[Array, Array]:
         name = self._frames.names[columns.picture(camera, rendition)]
+        if isinstance(copied := stream.payloads, CopiedPictures):
+            self._written[name] = copied.blob
+            return copied.spans, copied.checksums
         if name not in self._blobs:
-            self._blobs[name] = BlobFile(self._frames.table, name)
-        add, spans, checksums = self._blobs[name].add, [], []
-        for payload in stream.payloads:
-            span = _span(payload)
-            data, checksum = None if payload is None else payload.data, span[2]
-            if data is not None and payloads.encoding_of(data, camera) == "raw":
-                data = payloads.pack(payloads.raw_pixels(data, camera))
-                checksum = payloads.checksum(data)
-            add(data)
-            spans.append(span)
-            checksums.append(checksum)
-        return np.array(spans, np.int64).reshape(-1, 3), np.array(checksums, np.int64)
+            self._blobs[name] = BlobFile(self._frames.table)
+        return _copy_pictures(self._blobs[name], camera, stream)
+
+
+def copy_ahead(table: Table, layout: Layout, episode: Episode) -> tuple[Episode, str]:
+    """Write an episode's pictures now. Returns it as `GroupWriter` can take it later, alone, and its digest."""
+    blobs, copied = [], []
+    try:
+        for camera in layout.cameras:
+            blobs.append(blob := BlobFile(table))
+            spans, checksums = _copy_pictures(blob, camera, episode.pictures[camera.key])
+            copied.append(CopiedPictures(blob.finish(), spans, checksums))
+    except BaseException:
+        for blob in blobs:
+            blob.abort()
+        raise
+    pictures = {
+        camera.key: replace(episode.pictures[camera.key], payloads=written)
+        for camera, written in zip(layout.cameras, copied, strict=True)
+    }
+    return replace(episode, pictures=pictures), content_digest(layout, episode, [each.spans for each in copied], False)
+
+
+def _copy_pictures(blob: BlobFile, camera: Camera, stream: PictureStream) -> tuple[Array, Array]:
+    """The pictures' spans in their source, and the checksums of what is stored."""
+    spans, checksums = [], []
+    for payload in stream.payloads:
+        span = _span(payload)
+        data, checksum = None if payload is None else payload.data, span[2]
+        if data is not None and payloads.encoding_of(data, camera) == "raw":
+            data = payloads.pack(payloads.raw_pixels(data, camera))
+            checksum = payloads.checksum(data)
+        blob.add(data)
+        spans.append(span)
+        checksums.append(checksum)
+    return np.array(spans, np.int64).reshape(-1, 3), np.array(checksums, np.int64)
 
 
 @contextmanager

@@ -38,20 +38,19 @@ def describe_files(build: BuildContext, files: list[RawFile]) -> Iterator[RawFil
         for batch, described in per_episode(build.engine, partial(_describe_batch, build.dataset_settings), batches):
             advance(len(batch))
             if isinstance(described, WorkerDied):
-                described = [_rejected(batch[0], CRASHED, "")]
+                described = [rejected(batch[0], UnreadableEpisode(CRASHED), build.dataset_settings)]
             yield from described
 
 
 def _describe_batch(settings: DatasetSettings, batch: Sequence[RawFile]) -> list[RawFile]:
-    return [_describe(settings, raw) for raw in batch]
+    return [describe(settings, raw) for raw in batch]
 
 
-def _describe(settings: DatasetSettings, raw: RawFile) -> RawFile:
+def describe(settings: DatasetSettings, raw: RawFile) -> RawFile:
     try:
         found = formats.source(raw.format).describe(raw, settings)
     except BadEpisode as error:
-        version = "" if isinstance(error, UnreadableEpisode) else reader_version(settings, described=False)
-        return _rejected(raw, str(error), version)
+        return rejected(raw, error, settings)
     return replace(
         raw,
         reader_version=reader_version(settings, described=True),
@@ -64,5 +63,6 @@ def _describe(settings: DatasetSettings, raw: RawFile) -> RawFile:
     )
 
 
-def _rejected(raw: RawFile, reason: str, version: str) -> RawFile:
-    return replace(raw, rejection=reason, reader_version=version, source_layout="", signals_digest="")
+def rejected(raw: RawFile, error: Exception, settings: DatasetSettings) -> RawFile:
+    version = "" if isinstance(error, UnreadableEpisode) else reader_version(settings, described=False)
+    return replace(raw, rejection=str(error), reader_version=version, source_layout="", signals_digest="")

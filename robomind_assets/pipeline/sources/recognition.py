@@ -117,7 +117,7 @@ class _Matcher:
         for raw in (raw for files in sharing.values() for raw in files):
             copies = [each.key for each in self._candidates(raw) if each.key in stored]
             equal = tuple(key for key in copies if stored[key].ledger.digest == raw.content_digest)
-            if equal or (raw.content_digest and not copies):
+            if equal or (raw.content_digest and (raw.archive or not copies)):
                 self._compared[place(raw)] = _Comparison(raw.content_digest, equal)
             elif copies or len(sharing[raw.signals_digest]) > 1:
                 unread.append((raw, copies))

@@ -1,0 +1,91 @@
+"""Archives of HDF5 episodes. Listed, an archive is one source; the build then goes through its members in one pass.
+
+`describe` and `read` give its first episode, which is all that `inspect` needs.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from robomind_assets import storage
+from robomind_assets.formats import hdf5
+from robomind_assets.formats.archive.members import FORMAT, Packed, as_file, member_path, spooled
+from robomind_assets.formats.base import Description, Found, Labels, Listing, dataset_name
+from robomind_assets.formats.hdf5 import check, interpret
+from robomind_assets.model.errors import BadEpisode
+from robomind_assets.model.layout import Episode, Layout, digest
+from robomind_assets.model.records import RawFile
+from robomind_assets.settings import DatasetSettings
+from robomind_assets.storage import archives
+
+__all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
+
+ROW_NUMBERS = ()
+# An archive with no episode this near its start holds something else, and is left alone.
+MOST_MEMBERS_TRIED, MOST_BYTES_TRIED = 1000, 256 * 2**20
+
+
+def find(listing: Listing) -> Iterator[Found]:
+    options = listing.datasets[listing.dataset].storage_options if listing.dataset in listing.datasets else None
+    for archive in archives.find(listing.files, options):
+        packed = Packed(archive=archive, root=listing.root, dataset=listing.dataset)
+        folder, name = archive.path.split("/")[-2:]
+        if first := _first_episode(packed, listing, options):
+            dataset, packed = first[0], packed.but(first=first[1])
+        elif folder.startswith("h5_") and archive.gap:
+            dataset = listing.dataset or dataset_name(folder)  # RoboMIND's download, without its first part.
+        else:
+            continue
+        raw = RawFile(f"{folder}/{name}", FORMAT, archive.path, sum(archive.sizes), digest(archive.fingerprint))
+        yield Found(dataset, partial(list, [replace(raw, detail=packed.model_dump_json())]))
+
+
+def _first_episode(packed: Packed, listing: Listing, options: storage.Options) -> tuple[str, str] | None:
+    """The dataset and the name of the first member that is an episode."""
+    passed = 0
+    try:
+        with closing(archives.members(packed.archive, options)) as members:
+            for member in islice(members, MOST_MEMBERS_TRIED):
+                if claimed := packed.claim(member.name, listing.datasets):
+                    return claimed[0], member.name
+                if not packed.archive.is_zip and (passed := passed + member.size) > MOST_BYTES_TRIED:
+                    break
+    except (archives.Incomplete, archives.Damaged):
+        pass
+    return None
+
+
+@contextmanager
+def _opened(raw: RawFile, settings: DatasetSettings) -> Iterator[RawFile]:
+    packed = Packed.model_validate_json(raw.detail)
+    try:
+        with closing(archives.members(packed.archive, settings.storage_options)) as members:
+            member = next(member for member in members if member.name == packed.first)
+            file = as_file(packed.archive, member.name, member.size, member.mtime_ns, raw.episode_key)
+            with spooled(packed.archive, member, file):
+                yield file
+    except (archives.Incomplete, archives.Damaged, archives.DamagedMember) as error:
+        raise BadEpisode(str(error)) from None
+
+
+def describe(raw: RawFile, settings: DatasetSettings) -> Description:
+    with _opened(raw, settings) as file:
+        return hdf5.describe(file, settings)
+
+
+@contextmanager
+def read(raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettings) -> Iterator[Episode]:
+    with _opened(raw, settings) as file, hdf5.read(file, layout, frame_count, settings) as episode:
+        yield episode
+
+
+def labeller(settings: DatasetSettings) -> Callable[[RawFile], Labels]:
+    label = hdf5.labeller(settings)
+
+    def of_first(raw: RawFile) -> Labels:
+        packed = Packed.model_validate_json(raw.detail)
+        return label(replace(raw, path=member_path(packed.archive, packed.first) or raw.path))
+
+    return of_first

@@ -1,0 +1,205 @@
+"""Reading `.tar.gz`, `.tar` and `.zip` files, whole or in parts. No member becomes a path on a disk."""
+
+import io
+import re
+import tarfile
+import time
+import zipfile
+import zlib
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import IO, Any
+
+from isal import igzip, igzip_lib, isal_zlib
+
+from robomind_assets import storage
+from robomind_assets.model.errors import RobomindError
+
+NAME = re.compile(
+    r"(?P<whole>.*\.(?:tar\.gz|tgz|tar|zip))(?:\.(?:part[-_]?(?P<letters>[a-z]+)|(?:part[-_]?)?(?P<number>\d+)))?",
+    re.IGNORECASE,
+)
+# RoboMIND's largest episodes are a few gigabytes.
+MAX_MEMBER_BYTES = 32 * 2**30
+READ_BYTES = 4 * 2**20
+DECODING_ERRORS = (igzip.BadGzipFile, igzip_lib.IsalError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+
+
+class Incomplete(RobomindError):
+    """The archive ends early. The members before that point are whole."""
+
+
+class Damaged(RobomindError):
+    """The archive fails its checksum or does not decode, so no member of it can be trusted."""
+
+
+class DamagedMember(RobomindError):
+    """One member cannot be read. The others can."""
+
+
+@dataclass(frozen=True)
+class Archive:
+    """`parts` are its files as far as none is missing or short, and `gap` says what is wrong after them."""
+
+    path: str
+    parts: tuple[str, ...]
+    sizes: tuple[int, ...]
+    fingerprint: str
+    gap: str | None = None
+
+    @property
+    def is_zip(self) -> bool:
+        return self.path.lower().endswith(".zip")
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file in an archive. It can be opened only until the next one is asked for."""
+
+    name: str
+    size: int
+    mtime_ns: int
+    open: Callable[[], IO[bytes]]
+
+
+def find(files: Iterable[str], options: storage.Options = None) -> Iterator[Archive]:
+    numbered: dict[str, dict[int, str]] = defaultdict(dict)
+    for file in files:
+        if match := NAME.fullmatch(file):
+            numbered[match["whole"]][_part_number(match)] = file
+    for path, parts in sorted(numbered.items()):
+        # Parts that have been joined are the same bytes again.
+        yield _archive(path, {0: path} if -1 in parts else parts, options)
+
+
+def _part_number(match: re.Match[str]) -> int:
+    if match["letters"]:
+        return sum((ord(letter) - ord("a")) * 26**power for power, letter in enumerate(match["letters"].lower()[::-1]))
+    return int(match["number"]) if match["number"] else -1
+
+
+def _archive(path: str, parts: dict[int, str], options: storage.Options) -> Archive:
+    numbers = sorted(parts)
+    files = storage.infos([parts[number] for number in numbers], options)
+    sizes = [file.size or 0 for file in files]
+    # Numbered parts may start at 0 or at 1, and lettered ones start at aa.
+    first = 1 if numbers[0] == 1 and parts[1][-1].isdigit() else 0
+    count, gap = 0, None
+    while count < len(numbers) and gap is None:
+        if numbers[count] != first + count:
+            gap = f"the part before {parts[numbers[count]]} is missing"
+        else:
+            if count + 1 < len(numbers) and sizes[count] < max(sizes):
+                gap = f"{parts[numbers[count]]} is shorter than the other parts"
+            count += 1
+    whole = tuple(parts[number] for number in numbers[:count])
+    return Archive(path, whole, tuple(sizes[:count]), " ".join(map(storage.fingerprint, files)), gap)
+
+
+def members(archive: Archive, options: storage.Options = None) -> Generator[Member, None, None]:
+    """The regular files, in order. A `.tar.gz` is checked after the last. Read them within `explained`."""
+    with explained(archive), io.BufferedReader(_Parts(archive, options), READ_BYTES) as file:
+        for member in _zip_members(file) if archive.is_zip else _tar_members(archive, file):
+            if member.size > MAX_MEMBER_BYTES:
+                raise Damaged(
+                    f"{member.name} in {archive.path} expands past the limit of {MAX_MEMBER_BYTES >> 30} GiB. "
+                    "If you trust the archive, unpack it."
+                )
+            yield member
+        if archive.gap:
+            raise EOFError
+
+
+@contextmanager
+def explained(archive: Archive) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, *DECODING_ERRORS) as error:
+        ends_early = isinstance(error, EOFError) or re.search(
+            "end of data|truncated header|empty file|not a zip file", str(error)
+        )
+        if ends_early or not archive.parts:
+            cause = archive.gap or "it ends early, or its last part is missing"
+            raise Incomplete(f"{archive.path} is incomplete: {cause}. Download the rest, and build again.") from None
+        raise Damaged(
+            f"{archive.path} is damaged ({error}), so none of it is used. If it is still downloading, build again "
+            "once it is complete. Otherwise download it again."
+        ) from None
+
+
+def _tar_members(archive: Archive, file: IO[bytes]) -> Iterator[Member]:
+    stream: Any = file if archive.path.lower().endswith(".tar") else igzip.IGzipFile(fileobj=file)
+    # This mode only ever seeks forwards here, and copies far less than the stream mode does.
+    with tarfile.open(fileobj=stream, mode="r:") as tar:
+        for entry in tar:
+            if entry.isfile():
+                opener: Any = partial(tar.extractfile, entry)
+                yield Member(entry.name, entry.size, int(entry.mtime * 10**6) * 1000, opener)
+        # tarfile takes a header that is cut short or garbled for the end, which is marked by zeros.
+        rest = b"".join(block.strip(b"\0")[:1] for block in iter(partial(stream.read, READ_BYTES), b""))
+        if stream.tell() < tar.offset + 2 * tarfile.BLOCKSIZE:
+            raise EOFError
+        if rest:
+            raise tarfile.ReadError("a header is garbled")
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[Member]:
+    with zipfile.ZipFile(file) as opened:
+        for entry in opened.infolist():
+            if not entry.is_dir():
+                mtime = int(time.mktime((*entry.date_time, 0, 0, -1)))
+                yield Member(entry.filename, entry.file_size, mtime * 10**9, partial(opened.open, entry))
+
+
+def copy(archive: Archive, member: Member, write: Callable[[bytes], object]) -> int:
+    """Pass a member's bytes to `write`, and return their CRC-32."""
+    checksum = 0
+    with explained(archive):
+        try:
+            with member.open() as content:
+                while block := content.read(READ_BYTES):
+                    write(block)
+                    checksum = isal_zlib.crc32(block, checksum)
+        except (*DECODING_ERRORS, RuntimeError) as error:  # zipfile's word for a password or an unknown method.
+            if not archive.is_zip:
+                raise
+            raise DamagedMember(f"It cannot be read from {archive.path}: {error}. Download that again.") from None
+    return checksum
+
+
+class _Parts(io.RawIOBase):
+    """An archive's parts as one file."""
+
+    def __init__(self, archive: Archive, options: storage.Options) -> None:
+        self._parts, self._options, self._position = archive.parts, options, 0
+        self._starts = [0, *accumulate(archive.sizes)]
+        self._open: tuple[int, Any] | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._starts[-1])[whence]) < 0:
+            raise OSError("before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._starts[-1]:
+            return 0
+        number = bisect_right(self._starts, self._position) - 1
+        if self._open is None or self._open[0] != number:
+            self._open = number, storage.open_file(self._parts[number], self._options)
+        length = min(len(buffer), self._starts[number + 1] - self._position)
+        data = self._open[1].read_at(length, self._position - self._starts[number])
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
