@@ -19,7 +19,11 @@ from tests.factories import AGILEX, CAMERAS, OFFLINE, Project, is_red, robomind
 from tests.test_report import assert_alike, listed, report
 
 playwright = pytest.importorskip("playwright.sync_api")
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+pytestmark = IN_A_BROWSER = [
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium"),
+    # Playwright keeps an event loop running, and Dagster then cannot shut down its own after a build.
+    pytest.mark.filterwarnings("ignore:coroutine 'BaseEventLoop.shutdown_:RuntimeWarning"),
+]
 expect = playwright.expect
 
 INSTRUCTION = """</script><script>document.title = "ran"</script><img src=x> <!-- "it's" {{ 1 + 1 }} &amp;"""
@@ -219,6 +223,7 @@ def test_the_list_sorts_and_filters(made, page):
     page.locator(".bar", has_text="jump").click()
     expect_rows(page, [JUMPY])
     page.get_by_label("Finding", exact=True).select_option("")
+    page.get_by_label("Status").select_option("")
     rows = made.open().episodes().to_pylist()
     severity = {row["episode_index"]: max((each["severity"] for each in row["findings"]), default=0) for row in rows}
     expect_rows(page, sorted(severity, key=lambda index: (index == OLD, -severity[index], index)))

@@ -19,7 +19,8 @@ def demo(
 ) -> None:
     """Generate a small sample, build it, and write its report."""
     from robomind_assets import demo, storage
-    from robomind_assets.settings import Settings
+    from robomind_assets.lake import paths
+    from robomind_assets.settings import FILE_NAME, Settings, heading, load
 
     data, warehouse = folder / "data", warehouse or str(folder / "warehouse")
     if not (data / demo.DATASET).exists():
@@ -27,6 +28,11 @@ def demo(
         demo.write_sample(data)
     # The user's own robomind.toml and environment are about other data.
     settings = Settings(data=storage.absolute(data), warehouse=storage.absolute(warehouse))
+    # Once it is built, the dataset has its settings with it, and they may hold the user's exclusions.
+    if demo.DATASET not in paths.dataset_names(settings.warehouse):
+        if not (config := folder / FILE_NAME).exists():
+            config.write_text(f'data = "data"\n\n{heading(demo.DATASET)}\n', encoding="utf-8")
+        settings = load(config, data=data, warehouse=warehouse)
     build_and_report(settings, [demo.DATASET], json=False)
     # Only now: the build starts its workers before Dagster is imported.
     from robomind_assets.cli.progress import Bars

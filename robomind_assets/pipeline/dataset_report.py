@@ -77,7 +77,7 @@ def write_report(
         page=page,
         url=page.as_uri() + (f"#episode={asked[0].episode_index}" if asked else ""),
         episodes=len(ranked),
-        with_findings=sum(bool(episode.findings) for episode in ranked),
+        with_findings=sum(bool(episode.findings) and episode.excluded is None for episode in ranked),
         recorded=len(missing),
         unreachable=sum(made[plan.name] != plan.name for plan in plans),
         full_rate=sorted(plan.episode.episode_index for plan in plans if plan.detail == sampling.FULL),

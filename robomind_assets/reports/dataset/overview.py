@@ -46,7 +46,10 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Totals:
-    """The counts of some episodes. `train` and `val` count those that training sees by default."""
+    """The counts of some episodes, as `robomind status` has them.
+
+    `train` and `val` count those that training sees by default. `failed` and `flagged` leave out the excluded.
+    """
 
     episodes: int
     train: int
@@ -60,16 +63,21 @@ class Totals:
     @classmethod
     def of(cls, episodes: Sequence[ReleasedEpisode]) -> "Totals":
         used = Counter(episode.split for episode in episodes if episode.default)
+        kept = not_excluded(episodes)
         return cls(
             episodes=len(episodes),
             train=used["train"],
             val=used["val"],
-            failed=sum(not episode.success for episode in episodes),
-            excluded=sum(episode.excluded is not None for episode in episodes),
-            flagged=sum(bool(episode.findings) for episode in episodes),
+            failed=sum(not episode.success for episode in kept),
+            excluded=len(episodes) - len(kept),
+            flagged=sum(bool(episode.findings) for episode in kept),
             frames=sum(episode.frame_count for episode in episodes),
             seconds=sum(episode.frame_count / episode.fps for episode in episodes if episode.fps),
         )
+
+
+def not_excluded(episodes: Sequence[ReleasedEpisode]) -> list[ReleasedEpisode]:
+    return [episode for episode in episodes if episode.excluded is None]
 
 
 def tasks(episodes: Sequence[ReleasedEpisode]) -> dict[str, Totals]:

@@ -8,12 +8,13 @@ from typing import Any
 
 import jinja2
 
+from robomind_assets.dataset.own_columns import own_values
 from robomind_assets.lake.read import differences
 from robomind_assets.lake.read.release import Release
-from robomind_assets.model.layout import digest
-from robomind_assets.model.records import ReleasedEpisode
+from robomind_assets.model.layout import ACTION, STATE, Layout, digest
+from robomind_assets.model.records import Finding, ReleasedEpisode
 from robomind_assets.reports import templates
-from robomind_assets.reports.dataset import assumptions, overview, sampling
+from robomind_assets.reports.dataset import assumptions, overview, sampling, settings_file
 from robomind_assets.reports.dataset.folder import NOTES, PAGE, as_script, keep_only, write_whole
 from robomind_assets.settings import heading
 
@@ -37,6 +38,7 @@ def write_page(
         "release": release.name,
         "warehouse": release.warehouse,
         "excludes": json.loads(release.record.rules or "{}").get("exclude", []),
+        "settings": settings_file.where_to_edit(release),
         "changes": changes,
         "episodes": [
             _row(episode, name, notes[episode.episode_key]) for episode, name in zip(ranked, recordings, strict=True)
@@ -49,7 +51,8 @@ def write_page(
         robots=sorted({episode.robot for episode in ranked}),
         total=overview.Totals.of(ranked),
         tasks=overview.tasks(ranked),
-        kinds=overview.finding_kinds(ranked),
+        kinds=overview.finding_kinds(overview.not_excluded(ranked)),
+        listed_kinds=overview.finding_kinds(ranked),
         lengths=overview.lengths(ranked),
         actions=actions,
         sampled=sampled,
@@ -79,7 +82,8 @@ def _changes(release: Release) -> tuple[str | None, dict[str, list[str]]]:
 
 
 def _row(episode: ReleasedEpisode, recording: str, note: str) -> dict[str, Any]:
-    return {
+    columns = {name: value for name, value in own_values(episode).items() if isinstance(value, str | int | float)}
+    return ({"columns": columns} if columns else {}) | {
         "key": episode.episode_key,
         "index": episode.episode_index,
         "task": episode.task,
@@ -108,7 +112,10 @@ def _write_notes(episodes: Sequence[ReleasedEpisode], folder: Path) -> dict[str,
         part = ordered[first : first + EPISODES_PER_NOTE]
         notes = {
             episode.episode_index: {
-                "findings": sampling.severest_first(episode.findings),
+                "findings": [
+                    _with_plots(found, episode.streams) for found in sampling.severest_first(episode.findings)
+                ],
+                "wordings": episode.other_instructions,
                 "steps": episode.steps,
                 "description": episode.description,
                 "failure": episode.failure_reason,
@@ -121,6 +128,20 @@ def _write_notes(episodes: Sequence[ReleasedEpisode], folder: Path) -> dict[str,
             write_whole(folder / name, script)
         files |= {episode.episode_key: name for episode in part}
     return files
+
+
+def _with_plots(finding: Finding, layout: Layout) -> dict[str, Any]:
+    """A stuck signal's message names no component, so those that are made from the signal are listed."""
+    if finding["kind"] != "stuck_signal":
+        return dict(finding)
+    recipe, widths = layout.recipe, {signal.name: signal.width for signal in layout.signals}
+    components: dict[str, list[str]] = {}
+    for role, feature, signals in (("state", STATE, recipe.state), ("action", ACTION, recipe.action)):
+        sources = (signal for signal in signals for _ in range(widths[signal]))
+        for name, source in zip(recipe.features.get(feature, ()), sources, strict=True):
+            if finding["stream"] in (source, feature):
+                components.setdefault(role, []).append(name)
+    return dict(finding) | ({"components": components} if components else {})
 
 
 def _template() -> jinja2.Template:

@@ -53,7 +53,7 @@ class Plan:
 
     @classmethod
     def of(cls, position: int, episode: ReleasedEpisode, detail: Detail) -> "Plan":
-        stops = sampling.stops(episode.frame_count, episode.findings, detail)
+        stops = sampling.stops(episode.frame_count, episode.findings, detail, episode.steps)
         return cls(position, episode, detail, stops, _name(episode, detail, stops))
 
 

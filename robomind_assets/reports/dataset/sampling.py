@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from robomind_assets.model.layout import Array
-from robomind_assets.model.records import Finding, ReleasedEpisode
+from robomind_assets.model.records import Finding, ReleasedEpisode, Step
 
 MAX_FINDINGS_PICTURED = 32
 MAX_FINDINGS_FRAMED = 4
+MAX_STEPS_PICTURED = 32
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,10 @@ def severest_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: -finding["severity"])
 
 
-def stops(frame_count: int, findings: Sequence[Finding], detail: Detail) -> list[int]:
-    """The frames that the scrubber stops at. Each finding starts on one; the severest also show before and after."""
+def stops(frame_count: int, findings: Sequence[Finding], detail: Detail, steps: Sequence[Step] = ()) -> list[int]:
+    """Where the scrubber stops. Each finding and step starts on one; the severest also show before and after."""
     frames = set(np.linspace(0, frame_count - 1, min(frame_count, detail.frames)).round().astype(int).tolist())
+    frames.update(min(step["start_frame"], step["end_frame"]) for step in steps[:MAX_STEPS_PICTURED])
     ranked = severest_first(findings)
     frames.update(finding["start_frame"] for finding in ranked[:MAX_FINDINGS_PICTURED])
     for finding in ranked[:MAX_FINDINGS_FRAMED]:

@@ -6,35 +6,47 @@ const viewer = (() => {
   let shown = null;
   let player = null;
   let findingFrames = [];
+  let listAddress = "#episodes";
 
   const frameRange = ({ start_frame: start, end_frame: end }) =>
     start === end ? `frame ${start}` : `frames ${start}–${end}`;
   const isWhole = (mark, episode) => mark.end_frame - mark.start_frame + 1 === episode.frames;
   const shellWord = (text) => (/^[\w./:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
+  const backLink = () => element("a", { className: "back", href: listAddress }, "← All episodes");
+
+  function ownColumns({ columns }) {
+    const text = (value) => (typeof value === "number" && !Number.isInteger(value) ? rounded(value) : value);
+    const values = Object.entries(columns ?? {}).map(([name, value]) => `${name}: ${text(value)}`);
+    return values.length && box("own quiet", values.join(" · "));
+  }
+
   function heading(episode, notes) {
     const time = episode.fps && ` · ${seconds(episode.frames, episode.fps)} at ${rounded(episode.fps)} fps`;
     const assumed = episode.fpsAssumed && " (assumed)";
     const remarks = [
-      episode.excluded && `Excluded by the rule ${episode.excluded}.`,
+      episode.excluded && `Excluded by the rule ${episode.excluded}. ${ticks.wayBack(episode)}`,
       !episode.success && `A failed attempt${notes.failure ? `: ${notes.failure}` : "."}`,
       lacksCamera(episode) && "Not used by default: it lacks one of the usual cameras.",
       isTrimmed(episode) && `Trimmed to frames ${episode.kept[0]}–${episode.kept[1] - 1}.`,
     ];
     return box(
       "heading",
-      element("a", { className: "back", href: "#episodes" }, "← All episodes"),
+      backLink(),
       element("h2", {}, episode.instruction || span("quiet", "No instruction")),
       element("label", { className: "tick" }, ticks.checkbox(episode), "Exclude"),
       box("quiet", facts(episode), time, assumed),
       box("key quiet", episode.key),
+      ownColumns(episode),
+      notes.wordings?.length && box("quiet", `Also worded as: ${notes.wordings.join(" · ")}`),
       notes.description && element("details", {}, element("summary", {}, "Task description"), notes.description),
       remarks.some(Boolean) && box("remark", remarks.filter(Boolean).join(" ")),
     );
   }
 
   function lane(episode, mark, className, title, text) {
-    const label = element("button", { onclick: () => player.seek(mark.start_frame), title: text }, title);
+    const onclick = () => player.seekFrom(Math.min(mark.start_frame, mark.end_frame));
+    const label = element("button", { onclick, title: text }, title);
     const bar = spanning(box(`mark ${className}`), mark.start_frame, mark.end_frame, episode.frames);
     const caption = span("caption", text && `${text} `, !isWhole(mark, episode) && span("quiet", frameRange(mark)));
     const made = box("lane", label, box("", box("strip", bar, box("cursor")), caption));
@@ -108,8 +120,16 @@ const viewer = (() => {
     findingFrames.sort((a, b) => a - b);
   }
 
-  async function open(episode) {
+  function missing(name) {
+    open(undefined);
+    shown = null;
+    const remark = `${report.dataset} ${report.release} has no episode ${name}. Choose one from the list.`;
+    article.replaceChildren(box("heading", backLink(), box("remark", remark)));
+  }
+
+  async function open(episode, address = "#episodes") {
     player?.pause();
+    listAddress = address;
     if (episode === shown) return;
     [shown, player] = [episode, null];
     if (!episode) return article.replaceChildren();
@@ -142,5 +162,5 @@ const viewer = (() => {
       player.seek(findingFrames.find((frame) => frame > player.frame) ?? findingFrames[0]);
   }
 
-  return { open, nextFinding, player: () => player };
+  return { open, missing, nextFinding, player: () => player };
 })();

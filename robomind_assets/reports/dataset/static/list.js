@@ -20,6 +20,7 @@ const list = (() => {
     used: (episode) => episode.used,
     failed: (episode) => !episode.success,
     excluded: (episode) => episode.excluded,
+    "not excluded": (episode) => !episode.excluded,
     trimmed: isTrimmed,
     ticked: (episode) => ticks.has(episode.key),
   };
@@ -28,18 +29,23 @@ const list = (() => {
     statuses[`newly ${way}`] = (episode) => changed.has(episode.key);
   }
 
+  const chosen = () => Object.fromEntries(new FormData(form));
+  const defaults = chosen();
   let listed = [];
+  let tickedTogether = [];
   let current = null;
   const drawn = new Map();
 
   function matches(episode, term) {
     if (/^#\d+$/.test(term)) return episode.index === Number(term.slice(1));
-    episode.text ??= [episode.key, episode.task, episode.instruction].join(" ").toLowerCase();
+    const { key, task, instruction, kinds, columns } = episode;
+    const own = Object.entries(columns ?? {}).map(([name, value]) => `${name}=${value}`);
+    episode.text ??= [key, task, instruction, ...kinds, ...own].join(" ").toLowerCase();
     return episode.text.includes(term);
   }
 
   function refresh() {
-    const { text, finding, task, split, status, order } = Object.fromEntries(new FormData(form));
+    const { text, finding, task, split, status, order } = chosen();
     const terms = text.toLowerCase().split(/\s+/).filter(Boolean);
     listed = report.episodes
       .filter(findings[finding] ?? ((episode) => episode.kinds.includes(finding)))
@@ -52,6 +58,7 @@ const list = (() => {
     rows.style.height = `${listed.length * ROW_HEIGHT}px`;
     rows.replaceChildren();
     drawn.clear();
+    tickedTogether = [];
     port.scrollTop = 0;
     draw();
     showAllTicked();
@@ -69,6 +76,7 @@ const list = (() => {
         chips(episode),
       ),
     );
+    link.dataset.index = episode.index;
     const made = box(episode.used ? "row" : "row unused", element("label", {}, ticks.checkbox(episode)), link);
     made.style.cssText = `top: ${place * ROW_HEIGHT}px; height: ${ROW_HEIGHT}px`;
     return Object.assign(made, { role: "listitem", ariaPosInSet: place + 1, ariaSetSize: listed.length });
@@ -95,24 +103,38 @@ const list = (() => {
     draw();
   }
 
+  // The filters that are not at their default, as pairs of a name and a value.
+  const filters = () => Object.entries(chosen()).filter(([name, value]) => value !== defaults[name]);
+
+  // A value that this release does not offer falls back to the default.
   function filter(values) {
-    form.reset();
-    for (const [name, value] of Object.entries(values)) form.elements[name].value = value;
-    current = null;
-    refresh();
+    const before = JSON.stringify(chosen());
+    for (const [name, usual] of Object.entries(defaults)) {
+      const field = form.elements[name];
+      const wanted = values.get(name) ?? usual;
+      if (field.value !== wanted) field.value = wanted;
+      if (field.selectedIndex < 0) field.value = usual;
+    }
+    if (JSON.stringify(chosen()) !== before) refresh();
+  }
+
+  // A second click takes back what the first added, and leaves the ticks that were there before.
+  function tickAll(on) {
+    const keys = listed.filter((episode) => !episode.excluded).map((episode) => episode.key);
+    const changed = on ? keys.filter((key) => !ticks.has(key)) : tickedTogether.length ? tickedTogether : keys;
+    tickedTogether = on ? changed : [];
+    ticks.set(changed, on);
   }
 
   function showAllTicked() {
     byId("tick-all").checked = listed.length > 0 && listed.every((episode) => ticks.has(episode.key));
   }
 
-  form.oninput = ({ target }) =>
-    target.name
-      ? refresh()
-      : ticks.set(
-          listed.map((episode) => episode.key),
-          target.checked,
-        );
+  form.oninput = ({ target }) => {
+    if (!target.name) return tickAll(target.checked);
+    refresh();
+    document.dispatchEvent(new Event("filtered"));
+  };
   form.onsubmit = (event) => event.preventDefault();
   port.onscroll = draw;
   new ResizeObserver(draw).observe(port);
@@ -121,6 +143,9 @@ const list = (() => {
   return {
     select,
     filter,
+    filters,
+    includes: (episode) => listed.includes(episode),
+    first: () => listed[0],
     current: () => current,
     neighbour: (step) => listed[Math.max(0, Math.min(listed.length - 1, listed.indexOf(current) + step))],
   };

@@ -37,6 +37,11 @@ class Player {
     this.show(this.stops.reduce((best, _, stop) => (distance(stop) < distance(best) ? stop : best), 0));
   }
 
+  // The nearest stop may lie before a mark, so its label goes to the first one that does not.
+  seekFrom(frame) {
+    this.seek(this.stops.find((stop) => stop >= frame) ?? frame);
+  }
+
   step(count) {
     this.pause();
     this.show(Math.max(0, Math.min(this.stops.length - 1, this.stop + count)));

@@ -25,7 +25,8 @@ function band(finding, frames) {
 const plots = (() => {
   const axisLabel = (value) =>
     value && Math.abs(value) < 0.01 ? value.toExponential(0) : rounded(value, Math.abs(value) < 1 ? 2 : 3);
-  const mentions = ({ message }, { name, role }) => ` ${message}`.includes(` ${name} of the ${role}`);
+  const mentions = ({ message, components }, { name, role }) =>
+    components ? components[role]?.includes(name) : ` ${message}`.includes(` ${name} of the ${role}`);
 
   function columns(packed, width) {
     const values = new Float32Array(Uint8Array.from(atob(packed), (character) => character.charCodeAt(0)).buffer);
@@ -73,7 +74,8 @@ const plots = (() => {
       pick(...lines.map((line) => line.outline.reduce((a, b) => pick(a, b)))),
     );
     const named = findings.filter((finding) => lines.some((line) => mentions(finding, line)));
-    const general = findings.filter((finding) => /^(idle|timestamp)_/.test(finding.kind));
+    // A stuck signal that has no plot of its own is shaded on them all.
+    const general = findings.filter(({ kind, components }) => /^(idle|timestamp|stuck)_/.test(kind) && !components);
     const readings = lines.map((line) => span(`reading ${line.role}`));
     const figure = element(
       "figure",
