@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from robomind_assets.dataset.encoded import decode
     from robomind_assets.dataset.lerobot.meta import Meta as LeRobotMeta
     from robomind_assets.dataset.normalizer import Normalizer
+    from robomind_assets.dataset.spaces.action_space import ActionSpace
     from robomind_assets.defs.declaration import dataset_asset
     from robomind_assets.defs.factory import definitions
     from robomind_assets.model.declarations import Finding, check, column
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from robomind_assets.training.mixture import Mixture as mix
 
 __all__ = [
+    "ActionSpace",
     "Dataset",
     "Finding",
     "LeRobotMeta",
@@ -40,6 +42,7 @@ __all__ = [
 ]
 
 _LAZY = {
+    "ActionSpace": "dataset.spaces.action_space:ActionSpace",
     "Dataset": "reading:Dataset",
     "Finding": "model.declarations:Finding",
     "LeRobotMeta": "dataset.lerobot.meta:Meta",

@@ -89,22 +89,74 @@ class Dataset(ReleaseReader):
 
         return Windows(self, **options)
 
-    def lerobot(self, split: str | None = "train", **options: Any) -> "LeRobotFrames":
-        """A torch dataset with `LeRobotDataset`'s items and options. It does not need LeRobot. See docs/lerobot.md."""
+    @naming_unknown_options()
+    def lerobot(
+        self,
+        split: str | None = "train",
+        *,
+        cameras: Sequence[str] | None = None,
+        depth: bool = False,
+        signals: Sequence[str] = (),
+        image_size: tuple[int, int] | str | None = None,
+        fit: Literal["stretch", "pad", "crop"] | None = None,
+        where: str | None = None,
+        fraction: float = 1,
+        episodes: Iterable[int] | None = None,
+        delta_timestamps: Mapping[str, Iterable[float]] | None = None,
+        image_transforms: Callable[[Any], Any] | None = None,
+        tolerance_s: float = 1e-4,
+        return_uint8: bool = False,
+        depth_output_unit: Literal["mm", "m"] = "mm",
+    ) -> "LeRobotFrames":
+        """A torch dataset with `LeRobotDataset`'s items and options. It does not need LeRobot.
+
+        Args:
+            split: "train", "val", or None for both.
+            cameras: In place of the default cameras.
+            depth: Add the cameras' depth.
+            signals: Source signals to add, with `.` for `/` in their names. `*` stands for anything.
+            image_size: (height, width). A stored rendition of this size and fit is read if there is one.
+            fit: How pictures get that size, as in `windows`.
+            where: An SQL condition on `episodes()`. The statistics are then those of the train episodes that match.
+            fraction: The share of each split's episodes to take, by a hash of their keys.
+            episodes: Which of the resulting episodes to read, numbered from 0.
+            delta_timestamps: Seconds from the frame by feature, each a multiple of 1 / fps.
+            image_transforms: A function of each colour picture.
+            tolerance_s: How far those seconds may be from a multiple.
+            return_uint8: Give colour video as uint8 instead of floats from 0 to 1.
+            depth_output_unit: Millimetres or metres.
+        """
+        options = {name: value for name, value in locals().items() if name not in ("self", "split")}
         require("torch", "torch")
-        from robomind_assets.dataset.lerobot.view import CHOICES, View
+        from robomind_assets.dataset.lerobot.view import Choices, View
         from robomind_assets.training.lerobot.facade import LeRobotFrames
 
-        choices = {name: options.pop(name) for name in CHOICES if name in options}
+        choices = {name: options.pop(name) for name in vars(Choices()) if name in options}
         return LeRobotFrames(View(self.source, self.storage_options, split, **choices), **options)
 
-    def lerobot_root(self, split: str | None = "train", **choices: Any) -> Path:
-        """A folder that LeRobot's own `LeRobotDataset(name, root=...)` opens as this release. It holds no frames."""
+    @naming_unknown_options("Its other options go to LeRobotDataset.")
+    def lerobot_root(
+        self,
+        split: str | None = "train",
+        *,
+        cameras: Sequence[str] | None = None,
+        depth: bool = False,
+        signals: Sequence[str] = (),
+        image_size: tuple[int, int] | str | None = None,
+        fit: Literal["stretch", "pad", "crop"] | None = None,
+        where: str | None = None,
+        fraction: float = 1,
+    ) -> Path:
+        """A folder that LeRobot's own `LeRobotDataset(name, root=...)` opens as this release. It holds no frames.
+
+        The options are those of `lerobot`.
+        """
+        choices = {name: value for name, value in locals().items() if name != "self"}
         require("torch", "lerobot")
         from robomind_assets.dataset.lerobot.view import View
         from robomind_assets.training.lerobot.backend import root_of
 
-        return root_of(View(self.source, self.storage_options, split, **choices))
+        return root_of(View(self.source, self.storage_options, **choices))
 
 
 def open(

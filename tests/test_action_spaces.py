@@ -194,7 +194,7 @@ def test_the_json_file_restores_with_numpy_alone(robots, tmp_path):
     np.savez(tmp_path / "sample.npz", action=sample[ACTION].numpy(), state=sample[STATE][1].numpy())
     program = """import sys, numpy as np
 before = set(sys.modules)
-from robomind_assets.dataset.spaces.action_space import ActionSpace
+from robomind_assets import ActionSpace
 np.save("restored.npy", ActionSpace.load("space.json").restore(**np.load("sample.npz")))
 loaded = {name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names
 assert loaded <= {"numpy", "robomind_assets"}, loaded"""

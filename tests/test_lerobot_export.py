@@ -31,7 +31,7 @@ def built(tmp_path_factory):
 
 def export(project, to, encoding=None, **options):
     with project.run() as run:
-        return export_lerobot(run, encoding, str(to), **options)
+        return export_lerobot(run, encoding, str(to), **{"split": "all"} | options)
 
 
 def contents(folder):
@@ -215,7 +215,7 @@ def test_the_command_exports_without_torch_or_lerobot(built, tmp_path):
     with project.run():  # A running build does not hold it up.
         result = json.loads(robomind("export", "--warehouse", project.warehouse, "--json", env=absent).stdout)
     out = project.warehouse / "lerobot_export" / project.dataset
-    assert (result["path"], result["release"], result["frames"]) == (str(out), "v1", 23)
+    assert (result["path"], result["release"], result["frames"]) == (str(out), "v1", 17)
     with av.open(out / f"videos/{FRONT}/chunk-000/file-000.mp4") as video:
         assert [is_red(frame.to_ndarray(format="rgb24").transpose(2, 0, 1)) for frame in video.decode()] == [True] * 7
 

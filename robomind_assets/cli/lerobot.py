@@ -30,6 +30,10 @@ Signals: TypeAlias = Annotated[
     list[str] | None, typer.Option("--signal", metavar="NAME", help="A source signal to add. * stands for anything.")
 ]
 ImageSize: TypeAlias = Annotated[str | None, typer.Option(metavar="HxW", help="Default: each camera's usual size.")]
+Fit: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="HOW", help="stretch, pad or crop. Default: stretch to --image-size, else pad.")
+]
+Where: TypeAlias = Annotated[str | None, typer.Option(metavar="SQL", help="Take only these episodes.")]
 
 
 class _PassingOn(TyperCommand):
@@ -77,7 +81,9 @@ def train(
     else:
         source = Release(settings.warehouse, dataset, release)
         options = settings.dataset(source.dataset).storage_options
-        view = View(source, options, "train", cameras, depth, signals or (), image_size)
+        view = View(
+            source, options, "train", cameras=cameras, depth=depth, signals=signals or (), image_size=image_size
+        )
     require("torch", "lerobot")
     size = f"{count(len(view.positions), 'episode')} at {_rate(view.fps, view.fps_assumed)}"
     say(f"Training on {view.release.dataset} {view.release.name}: {size}", err=True)
@@ -92,18 +98,36 @@ def export(
     ] = None,
     warehouse: Warehouse = None,
     release: ReleaseName = None,
+    trainer: Annotated[str, typer.Option("--for", metavar="TRAINER", help="lerobot, openpi or groot.")] = "lerobot",
+    format: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="v3 or v2.1. Default: the one that the trainer reads.")
+    ] = None,
+    horizon: Annotated[
+        int | None, typer.Option(metavar="N", help="Actions in a chunk. Default: 50 for openpi, 16 for groot.")
+    ] = None,
+    actions: Annotated[
+        str | None, typer.Option(metavar="KIND", help="What openpi or groot trains on: relative (default) or absolute.")
+    ] = None,
+    split: Annotated[str, typer.Option(metavar="NAME", help="train, val or all.")] = "train",
+    where: Where = None,
+    fraction: Annotated[float, typer.Option(metavar="SHARE", help="Take this share of the episodes.")] = 1,
     images: Annotated[bool, typer.Option("--images/--video", help="Lossless images, or video.")] = False,
-    codec: Annotated[str, typer.Option(metavar="NAME", help="av1 or h264.")] = "av1",
-    crf: Annotated[int, typer.Option(metavar="N", help="Video quality, from 1 (best) to 51. Default: 30.")] = 30,
+    codec: Annotated[
+        str | None, typer.Option(metavar="NAME", help="av1 or h264. Default: as stored, else av1; h264 for groot.")
+    ] = None,
+    crf: Annotated[
+        int | None, typer.Option(metavar="N", help="Quality, from 1 (best) to 51. Default: copy stored video, else 30.")
+    ] = None,
     cameras: Cameras = None,
     depth: Depth = False,
     signals: Signals = None,
     image_size: ImageSize = None,
+    fit: Fit = None,
     workers: Workers = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Write a release as a standard LeRobot v3 dataset."""
+    """Write a release as a standard LeRobot dataset, for LeRobot's trainer, openpi or GR00T."""
     settings = load_settings(config, warehouse=warehouse, workers=workers)
     start_workers(settings)
     with quick_imports():
@@ -113,7 +137,9 @@ def export(
 
     source = Release(settings.warehouse, dataset, release)
     options: dict[str, Any] = {"to": to, "release": source.name, "images": images, "codec": codec, "crf": crf}
-    options |= {"cameras": cameras, "depth": depth, "signals": signals or [], "image_size": image_size}
+    options |= {"cameras": cameras, "depth": depth, "signals": signals or [], "image_size": image_size, "fit": fit}
+    options |= {"trainer": trainer, "format": format, "horizon": horizon, "actions": actions}
+    options |= {"split": split, "where": where, "fraction": float(fraction)}
     exported = materialize_reader(settings, source.dataset, "lerobot_export", Bars(source.dataset), options)
     if json:
         say_json(exported)
@@ -123,6 +149,8 @@ def export(
     if exported.fps_assumed:
         size += f" at {_rate(exported.fps, assumed=True)}"
     say(f"{exported.dataset} {exported.release}: {outcome} {exported.path} ({size})")
+    if exported.usage:
+        say(exported.usage)
 
 
 def _rate(fps: float, assumed: bool) -> str:

@@ -22,11 +22,21 @@ ENCODERS = {
 
 @dataclass(frozen=True)
 class Encoding:
-    """A key frame every `keyframe_interval` frames keeps shuffled reads cheap. A lower `crf` is a better picture."""
+    """A key frame every `keyframe_interval` frames keeps shuffled reads cheap. A lower `crf` is a better picture.
+
+    Stored video in one of the `copied_codecs` is copied where it needs no change.
+    """
 
     codec: str = "av1"
     crf: int = 30
     keyframe_interval: int = 2
+    copied_codecs: tuple[str, ...] = ()
+
+    @classmethod
+    def asked_for(cls, codec: str | None, crf: int | None) -> "Encoding":
+        """Whatever is asked for must hold, so a quality rules out copying, and a codec the copying of another."""
+        copied = () if crf is not None else (codec,) if codec else tuple(ENCODERS)
+        return cls(codec or cls.codec, cls.crf if crf is None else crf, copied_codecs=copied)
 
     def __post_init__(self) -> None:
         if self.codec not in ENCODERS:
@@ -67,3 +77,13 @@ class Encoding:
                         frame.pict_type = PictureType.I
                     container.mux(stream.encode(frame))
             container.mux(stream.encode())
+
+
+def describe_copy(info: dict[str, Any], file: Path) -> dict[str, Any]:
+    """The `info` of video that was copied, whose encoder's settings are not known."""
+    import av
+
+    with av.open(str(file)) as container:
+        pixel_format = container.streams.video[0].codec_context.pix_fmt
+    known = {name: value for name, value in info.items() if name not in ("video.g", "video.crf")}
+    return known | {"video.pix_fmt": pixel_format}

@@ -1,4 +1,4 @@
-"""Writing a release as a standard LeRobot v3 dataset. The folder appears whole or not at all."""
+"""Writing a release as a standard LeRobot dataset. The folder appears whole or not at all."""
 
 import json
 import uuid
@@ -14,20 +14,23 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from robomind_assets import storage
-from robomind_assets.dataset.lerobot.meta import Feature, Meta, is_depth, is_picture, write_json
+from robomind_assets.dataset.lerobot.info import PATHS
+from robomind_assets.dataset.lerobot.meta import Meta, is_depth, write_json
 from robomind_assets.dataset.lerobot.statistics import train_statistics
 from robomind_assets.dataset.lerobot.view import NUMBERING, ORIGIN_FILE, View
+from robomind_assets.dataset.options import one_of
 from robomind_assets.execution import engines
 from robomind_assets.execution.context import BuildContext
-from robomind_assets.formats.lerobot.writer import Export, File, write_file
+from robomind_assets.formats.lerobot.trainers import Trainer
+from robomind_assets.formats.lerobot.writer import Export, File, copyable_codec, write_file
 from robomind_assets.lake.read.release import Release
-from robomind_assets.media.video_encoding import Encoding
+from robomind_assets.media.video_encoding import Encoding, describe_copy
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import digest
 from robomind_assets.storage.disk import sync, written_whole
 
 RECORD = f"meta/{ORIGIN_FILE}"
-METHOD = "lerobot v3@1"
+METHOD = "lerobot@2"
 # LeRobot finds a frame by a float32 time to within 1e-4 s, which late in a long file it no longer can.
 FILE_SECONDS = 240
 IMAGE_FILE_FRAMES = 256
@@ -46,31 +49,47 @@ class Exported:
     version: str
     fps: float
     fps_assumed: bool
+    usage: str
 
 
 def export_lerobot(
-    build: BuildContext, encoding: Encoding | None, to: str | None = None, release: str | None = None, **view: Any
+    build: BuildContext,
+    encoding: Encoding | None,
+    to: str | None = None,
+    release: str | None = None,
+    *,
+    trainer: Trainer | None = None,
+    format: str | None = None,
+    split: str = "train",
+    **choices: Any,
 ) -> Exported:
-    """Without an `encoding`, pictures are written as images. Other options are those of `View`; both splits go."""
+    """Without an `encoding`, pictures are written as images. `split` may be "all". Other options are `View`'s."""
+    format = one_of("format", format or ("v2.1" if trainer else "v3"), tuple(PATHS))
+    if trainer and format != "v2.1":
+        raise RobomindError(f"{trainer.name} reads only the format v2.1. Leave out --format.")
+    if trainer and trainer.name == "groot" and not encoding:
+        raise RobomindError("groot reads only video. Leave out --images.")
     source = View(
         Release(build.settings.warehouse, build.db.dataset, release),
         build.dataset_settings.storage_options,
-        None,
-        **view,
+        None if split == "all" else split,
+        **choices,
     )
     location = storage.absolute(to or f"{build.settings.warehouse}/lerobot_export/{build.db.dataset}")
     if storage.is_remote(location):
         raise RobomindError(f"An export is written to a local folder, and {location} is none. Name one with --to.")
     folder = Path(location).resolve()
-    features = {key: _as_written(feature, encoding, source.fps) for key, feature in source.meta.features.items()}
-    origin = source.origin | {"encoding": encoding and asdict(encoding)}
+    export = _plan(source, encoding, trainer, format, folder)
+    usage = trainer.usage(source, folder) if trainer else ""
+    origin = source.origin | {"encoding": encoding and asdict(encoding), "format": format}
+    origin["trainer"] = trainer and asdict(trainer)
     del origin["warehouse"]  # Exports get shared, and its path is nobody else's business.
     version = digest(METHOD, NUMBERING, origin)
     try:
         with _sole_writer(folder):
             if new := not _holds(folder, version):
                 with _replacing(folder) as staging:
-                    _write(build, Export(source, features, encoding, staging))
+                    _write(build, replace(export, folder=staging), trainer)
                     write_json(staging / RECORD, origin | {"version": version, "files": _files(staging)})
             size = sum(_files(folder).values())
     except OSError as error:
@@ -86,29 +105,38 @@ def export_lerobot(
         version=version,
         fps=source.fps,
         fps_assumed=source.fps_assumed,
+        usage=usage,
     )
 
 
-def _as_written(feature: Feature, encoding: Encoding | None, fps: float) -> Feature:
+def _plan(view: View, encoding: Encoding | None, trainer: Trainer | None, format: str, folder: Path) -> Export:
     """Depth is always written as images, since video would quantise it."""
-    if not is_picture(feature):
-        return feature
-    if encoding is None or is_depth(feature):
-        return feature | {"dtype": "image"}
-    return feature | {"dtype": "video", "info": encoding.describe(feature["shape"][:2], fps)}
+    features, encodings = dict(view.meta.features), {}
+    for key in view.meta.camera_keys:
+        features[key] = features[key] | {"dtype": "image"}
+        if encoding and not is_depth(features[key]):
+            stored = copyable_codec(view, key, encoding)
+            own = encodings[key] = replace(encoding, codec=stored) if stored else replace(encoding, copied_codecs=())
+            features[key] |= {"dtype": "video", "info": own.describe(features[key]["shape"][:2], view.fps)}
+    return Export(view, features, encodings, folder, format, trainer.names(view) if trainer else {})
 
 
-def _write(build: BuildContext, export: Export) -> None:
-    view = export.view
+def _write(build: BuildContext, export: Export, trainer: Trainer | None) -> None:
+    view, videos = export.view, list(export.encodings)
     view.prepare()
-    meta = replace(view.meta, features=export.features, stats=train_statistics(view))
-    videos = [key for key, feature in meta.features.items() if feature["dtype"] == "video"]
-    runs = list(_runs(meta))
-    files = [File(key, number, episodes) for key in (*videos, None) for number, episodes in enumerate(runs)]
+    statistics = train_statistics(view)
+    runs = list(_runs(replace(view.meta, features=export.features)))
+    singles = [range(episode, episode + 1) for episode in range(view.meta.total_episodes)]
+    copied = [key for key in videos if export.encodings[key].copied_codecs]
+    files = [
+        File(key, number, episodes)
+        for key in (*videos, None)
+        for number, episodes in enumerate(singles if export.format == "v2.1" or key in copied else runs)
+    ]
     described: dict[File, pa.Table] = {}
     marker = export.folder.with_name(uuid.uuid4().hex)
     marker.touch()
-    with build.progress.task("Exporting", meta.total_episodes * (len(videos) + 1)) as advance:
+    with build.progress.task("Exporting", view.meta.total_episodes * (len(videos) + 1)) as advance:
         for file, table in engines.results(build.engine, partial(_write_if_shared, marker, export), files):
             described[file] = table
             advance(len(file.episodes))
@@ -118,7 +146,13 @@ def _write(build: BuildContext, export: Export) -> None:
     for key in (None, *videos):
         table = pa.concat_tables(described[file] for file in files if file.video_key == key)
         columns |= zip(table.column_names, table.columns, strict=True)
-    meta.write(export.folder, columns)
+    features = {export.name(key): feature for key, feature in export.features.items()}
+    for key in copied:
+        features[export.name(key)]["info"] = describe_copy(features[export.name(key)]["info"], export.path(key, 0))
+    meta = replace(view.meta, features=features, stats=statistics)
+    (meta.write if export.format == "v3" else meta.write_v2)(export.folder, columns)
+    if trainer:
+        trainer.write(view, export.folder / "meta", statistics)
 
 
 def _write_if_shared(marker: Path, export: Export, file: File) -> pa.Table:

@@ -1,8 +1,8 @@
-"""What LeRobot knows of a dataset apart from its frames: the `meta/` folder of format v3."""
+"""What LeRobot knows of a dataset apart from its frames: the `meta/` folder. `info` models its info.json."""
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,18 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robomind_assets.dataset.lerobot import info
+from robomind_assets.dataset.lerobot.info import FILES_PER_CHUNK, INFO, PATHS, TIMESTAMP, Info
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Array
 
+# A feature as LeRobot hands it to users. `info.Feature` interprets one.
 Feature: TypeAlias = dict[str, Any]
 Statistics: TypeAlias = dict[str, dict[str, Array]]
 
-FILES_PER_CHUNK = 1000
-DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 CONTROL_FEATURES: dict[str, Feature] = {
-    name: {"dtype": "float32" if name == "timestamp" else "int64", "shape": (1,), "names": None}
-    for name in ("timestamp", "frame_index", "episode_index", "index", "task_index")
+    name: {"dtype": "float32" if name == TIMESTAMP else "int64", "shape": (1,), "names": None}
+    for name in (TIMESTAMP, "frame_index", "episode_index", "index", "task_index")
 }
 # LeRobot looks tasks up in a pandas index.
 TASKS_INDEX = {
@@ -33,12 +33,11 @@ TASKS_INDEX = {
 
 
 def is_picture(feature: Feature) -> bool:
-    return feature["dtype"] in ("image", "video")
+    return info.Feature(**feature).is_picture
 
 
 def is_depth(feature: Feature) -> bool:
-    info = feature.get("info") or {}
-    return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
+    return bool(feature) and info.Feature(**feature).is_depth
 
 
 def value_shape(feature: Feature) -> tuple[int, ...]:
@@ -95,42 +94,28 @@ class Meta:
         """Read the `meta/` folder of a v3 dataset."""
         folder = Path(root, "meta")
         try:
-            info = json.loads((folder / "info.json").read_bytes())
+            declared = Info.model_validate_json(Path(root, INFO).read_bytes())
             episodes = pq.read_table(folder / "episodes", columns=["episode_index", "length"]).sort_by("episode_index")
             tasks = pq.read_table(folder / "tasks.parquet").sort_by("task_index").drop_columns("task_index")
             stats = json.loads(file.read_bytes()) if (file := folder / "stats.json").exists() else {}
             return cls(
-                info["fps"],
-                info["features"],
+                int(declared.fps) if declared.fps.is_integer() else declared.fps,
+                {key: feature.model_dump(exclude_unset=True) for key, feature in declared.features.items()},
                 episodes["length"].to_numpy(),
                 tasks[0].to_pylist(),
                 {key: {name: np.array(values) for name, values in each.items()} for key, each in stats.items()},
-                info.get("robot_type"),
-                info.get("splits", {}),
+                declared.robot_type,
+                declared.splits or {},
             )
         except (OSError, ValueError, KeyError) as error:
             raise RobomindError(f"{folder} is not the meta folder of a LeRobot v3 dataset: {error!r}") from error
 
     def write(self, root: Path, episode_columns: Mapping[str, Any], storage_format: str | None = None) -> None:
-        """Write `meta/`. `episode_columns` join the numbering in the episode table."""
+        """Write the `meta/` of format v3. `episode_columns` join the numbering in the episode table."""
         folder = root / "meta"
         (folder / "episodes/chunk-000").mkdir(parents=True, exist_ok=True)
-        info = {
-            "codebase_version": "v3.0",
-            "robot_type": self.robot_type,
-            "total_episodes": self.total_episodes,
-            "total_frames": self.total_frames,
-            "total_tasks": len(self.tasks),
-            "chunks_size": FILES_PER_CHUNK,
-            "data_files_size_in_mb": 100,
-            "video_files_size_in_mb": 200,
-            "fps": self.fps,
-            "splits": self.splits,
-            "data_path": DATA_PATH,
-            "video_path": VIDEO_PATH if any(each["dtype"] == "video" for each in self.features.values()) else None,
-            "features": self.features,
-        }
-        write_json(folder / "info.json", info | ({"storage_format": storage_format} if storage_format else {}))
+        sizes = {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
+        write_json(root / INFO, self._info("v3", storage_format) | sizes)
         write_json(folder / "stats.json", self.stats)
         tasks = pa.table({"task_index": np.arange(len(self.tasks)), "task": self.tasks})
         pq.write_table(tasks.replace_schema_metadata({"pandas": json.dumps(TASKS_INDEX)}), folder / "tasks.parquet")
@@ -143,6 +128,54 @@ class Meta:
             "meta/episodes/file_index": np.zeros(self.total_episodes, np.int64),
         }
         pq.write_table(pa.table(numbering | dict(episode_columns)), folder / "episodes/chunk-000/file-000.parquet")
+
+    def write_v2(self, root: Path, episode_columns: Mapping[str, Any]) -> None:
+        """Write the `meta/` of format v2.1, which has no place for the statistics of the whole."""
+        folder = root / "meta"
+        folder.mkdir(exist_ok=True)
+        videos = sum(feature["dtype"] == "video" for feature in self.features.values()) * self.total_episodes
+        totals = {"total_videos": videos, "total_chunks": -(-self.total_episodes // FILES_PER_CHUNK)}
+        write_json(root / INFO, self._info("v2.1") | totals)
+        numbering = {"episode_index": np.arange(self.total_episodes), "length": self.lengths}
+        table = pa.table(numbering | dict(episode_columns))
+
+        def rows(columns: Iterable[str]) -> Iterator[dict[str, Any]]:
+            return (row for batch in table.select(list(columns)).to_batches(1024) for row in batch.to_pylist())
+
+        def nested(row: dict[str, Any]) -> dict[str, Any]:
+            stats: dict[str, dict[str, Any]] = {}
+            for column in measured:
+                _, key, name = column.split("/")
+                stats.setdefault(key, {})[name] = row[column]
+            return {"episode_index": row["episode_index"], "stats": stats}
+
+        measured = [column for column in table.column_names if column.startswith("stats/")]
+        _write_lines(folder / "episodes.jsonl", rows(column for column in table.column_names if "/" not in column))
+        _write_lines(folder / "episodes_stats.jsonl", map(nested, rows(["episode_index", *measured])))
+        _write_lines(folder / "tasks.jsonl", ({"task_index": i, "task": task} for i, task in enumerate(self.tasks)))
+
+    def _info(self, version: str, storage_format: str | None = None) -> dict[str, Any]:
+        data_path, video_path = PATHS[version]
+        declared = Info(
+            codebase_version={"v3": "v3.0"}.get(version, version),
+            fps=self.fps,
+            features={key: info.Feature(**feature) for key, feature in self.features.items()},
+            robot_type=self.robot_type,
+            total_episodes=self.total_episodes,
+            total_frames=self.total_frames,
+            splits=self.splits,
+            data_path=data_path,
+            storage_format=storage_format,
+        )
+        written = declared.model_dump(exclude=set() if storage_format else {"storage_format"})
+        # LeRobot wants a whole rate written as one, and the features as they were given.
+        own = {"fps": self.fps, "features": self.features, "total_tasks": len(self.tasks)}
+        return written | own | {"video_path": video_path if declared.videos else None}
+
+
+def _write_lines(path: Path, rows: Iterable[object]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def write_json(path: Path, value: object) -> None:

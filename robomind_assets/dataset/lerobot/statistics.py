@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from robomind_assets.dataset.lerobot.meta import CONTROL_FEATURES, Statistics, is_depth, is_picture
 from robomind_assets.dataset.lerobot.view import View
+from robomind_assets.dataset.spaces.describe import space_by_position
+from robomind_assets.dataset.spaces.reader import SpaceReader
 from robomind_assets.dataset.statistics import QUANTILES, Summary, refine
-from robomind_assets.model.layout import Array
+from robomind_assets.model.layout import ACTION, Array
 
 NAMES = ("min", "max", "mean", "std", *QUANTILES)
 SAMPLED_PICTURES = 128
@@ -18,16 +21,26 @@ ROWS_AT_ONCE = 2**16
 
 
 def train_statistics(view: View) -> Statistics:
-    """Over the default train episodes, whichever split the view shows. Empty if the release has none."""
-    published = {row.feature: row for row in view.release.statistics}
+    """Over the view's train episodes, whichever split the view shows. Empty if the release has none."""
     train = view.of_split("train")
     if not train.has_episodes:
         return {}
+    published = {row.feature: row for row in view.release.statistics if train.has_published_statistics}
     stats = measure(train, range(train.meta.total_frames), SAMPLED_PICTURES, skip=(*published, *CONTROL_FEATURES))
     for key, row in published.items():
         shape = view.meta.features[key]["shape"]
         stats[key] = {name: np.reshape(getattr(row, name), shape) for name in NAMES} | {"count": np.array([row.count])}
     return stats
+
+
+def action_statistics(
+    view: View, is_relative: Array, offsets: Array, pad: bool = False, per_step: bool = False
+) -> dict[str, Any]:
+    """Of the train split's chunks, for a trainer that subtracts the state by position where `is_relative`."""
+    train = view.of_split("train")
+    episodes = np.isin(np.arange(len(view.release.episodes)), train.positions)
+    reader = SpaceReader(train.timeline, space_by_position(train.timeline, is_relative))
+    return reader.statistics(ACTION, offsets, pad, per_step, episodes)
 
 
 def measure(view: View, indices: range, pictures: int, skip: tuple[str, ...] = ()) -> Statistics:

@@ -1,59 +1,93 @@
 """A release as LeRobot numbers it. The facade, the `paimon` storage format and the export all read through this."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from robomind_assets import storage
-from robomind_assets.dataset.columns import ALWAYS, in_split, with_assumed_rate
+from robomind_assets.dataset import filters
+from robomind_assets.dataset.columns import ALWAYS, Columns, in_split, with_assumed_rate
 from robomind_assets.dataset.lerobot.meta import CONTROL_FEATURES, Feature, Meta
-from robomind_assets.dataset.options import flag
+from robomind_assets.dataset.options import flag, positive_number
+from robomind_assets.dataset.reader import ReleaseReader
 from robomind_assets.dataset.release_store import ReleaseStore
+from robomind_assets.dataset.spaces.timeline import RATE_TOLERANCE, Timeline, assumed_rate_note
 from robomind_assets.dataset.store import Allocate, Pixels, Read
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.layout import ACTION, STATE, Array, Camera, Signal
+from robomind_assets.model.layout import ACTION, STATE, Array, Camera, Fit, Signal, digest
 from robomind_assets.settings import as_size
 
 log = logging.getLogger("robomind_assets")
 
 ORIGIN_FILE = "robomind_release.json"
 # Changes when the same release would get other episodes or values, so that nothing made before is taken for current.
-NUMBERING = "an episode for each segment@1"
-CHOICES = ("cameras", "depth", "signals", "image_size")
+NUMBERING = "an episode for each segment@2"
 AXES = ["height", "width", "channels"]
-RATE_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a view holds; `Dataset.lerobot` describes each. It survives JSON, since checkpoints record it.
+
+    With `signals_in_state` the signals follow the state's own components, where every policy reads them.
+    """
+
+    cameras: Sequence[str] | None = None
+    depth: bool = False
+    signals: Sequence[str] = ()
+    image_size: tuple[int, int] | None = None
+    fit: Fit | None = None
+    where: str | None = None
+    fraction: float = 1
+    signals_in_state: bool = False
+
+    def __post_init__(self) -> None:
+        vars(self).update(depth=flag("depth", self.depth), image_size=as_size(self.image_size))
+        if positive_number("fraction", self.fraction) > 1:
+            raise RobomindError(f"fraction is {self.fraction}. Give a share of the episodes, up to 1.")
+        if not isinstance(self.where, str | None):
+            raise RobomindError(
+                """Write this filter in SQL, as in where="task = 'pour'", so that it can be recorded."""
+            )
 
 
 class View:
-    """The kept frames of the default episodes, train before val, numbered consecutively from 0.
+    """The kept frames of the default episodes, train before val, at one rate and numbered consecutively from 0.
 
     Each segment is one of LeRobot's episodes, since only an episode's end stops LeRobot's windows.
     It is a `FrameStore` whose rows are LeRobot's `index`. It pickles to a few names.
     """
 
     def __init__(
-        self,
-        release: Release,
-        storage_options: storage.Options = None,
-        split: str | None = "train",
-        cameras: Sequence[str] | None = None,
-        depth: bool = False,
-        signals: Sequence[str] = (),
-        image_size: tuple[int, int] | str | None = None,
+        self, release: Release, storage_options: storage.Options = None, split: str | None = "train", **choices: Any
     ) -> None:
         self.release, self.storage_options, self.split = release, storage_options, split
-        self._choice = cameras, flag("depth", depth), signals, as_size(image_size)
-        self.store = ReleaseStore(release, storage_options, self._choice[-1])
+        self.choices = chosen = Choices(**choices)
+        sizes = Columns(release).usual_sizes(self._default) if chosen.where else None
+        self.store = ReleaseStore(release, storage_options, chosen.image_size, fit=chosen.fit, sizes=sizes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self.release, self.storage_options, self.split, *self._choice)
+        return partial(View, **vars(self.choices)), (self.release, self.storage_options, self.split)
 
     def of_split(self, split: str) -> "View":
-        return self if split == self.split else View(self.release, self.storage_options, split, *self._choice)
+        return self if split == self.split else View(self.release, self.storage_options, split, **vars(self.choices))
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        timeline = Timeline(self.store, self.fps, RATE_TOLERANCE)
+        timeline.refuse_assumed_rate(self._default & (timeline.frames_per_step != 1), "brought to LeRobot's one rate")
+        return timeline
+
+    @property
+    def has_published_statistics(self) -> bool:
+        """Whether the release's own statistics are those of this view's state and action."""
+        return not (self.choices.where or self.choices.fraction < 1 or self._resampled.any() or self.state_signals)
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -66,7 +100,7 @@ class View:
             "digest": release.record.digest,
             "fps": self.fps,
             "fps_assumed": self.fps_assumed,
-            "view": {"split": self.split} | dict(zip(CHOICES, self._choice, strict=True)),
+            "view": {"split": self.split} | vars(self.choices),
         }
 
     @classmethod
@@ -81,17 +115,16 @@ class View:
 
     def prepare(self) -> None:
         """Build the cache now, so that workers only map it, and say what LeRobot will not see as recorded."""
-        self.store.prepare(self.columns.values())
+        self.store.prepare([*self.columns.values(), *self.state_signals])
         if left_out := int((self._in_split & ~self._complete).sum()):
             log.warning("%d episodes of %s lack a chosen column and are left out.", left_out, self.release.dataset)
-        positions, parts = np.unique(self.positions, return_counts=True)
+        _, parts = np.unique(self.positions, return_counts=True)
         if split := int((parts > 1).sum()):
             log.warning("%d episodes have gaps in their clock. LeRobot gets each unbroken part as an episode.", split)
         if self.fps_assumed:
             log.warning("%s", assumed_rate_note(self.release.dataset, self.fps))
-        rates = self.release.episodes["fps"].to_numpy()[positions]
-        if other := int((np.abs(rates / self.fps - 1) > RATE_TOLERANCE).sum()):
-            log.warning("LeRobot has one rate, %s Hz, but %d episodes were recorded at another.", self.fps, other)
+        if other := int((self._resampled & self._in_split).sum()):
+            log.warning("LeRobot has one rate, so %d episodes are resampled to %s Hz.", other, self.fps)
 
     @cached_property
     def meta(self) -> Meta:
@@ -101,7 +134,7 @@ class View:
         return Meta(
             self.fps,
             {key: self._feature(key, column) for key, column in self.columns.items()},
-            self._stop_rows - self._first_rows,
+            (self.timeline.segments.stops - self.timeline.segments.starts)[self._segment_numbers],
             list(self._task_numbers),
             robot_type=self.release.layout(self.positions[0]).robot,
             splits={name: f"{each[0]}:{each[-1] + 1}" for name, each in ranges.items()},
@@ -114,8 +147,12 @@ class View:
         return {"tasks": tasks, "episode_key": self._of_episodes("episode_key"), "start_frame": first_frames}
 
     def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
-        stored = {self.columns[key]: self.release_rows(each) for key, each in rows.items() if key in self.columns}
-        read: dict[str, Any] = self.store.read(stored, allocate)
+        stored = {self.columns[key]: self._steps(each) for key, each in rows.items() if key in self.columns}
+        read: dict[str, Any] = self.timeline.read(stored, allocate)
+        if STATE in rows and self.state_signals:
+            steps = stored[column := self.columns[STATE]]
+            parts = [read[column], *(self.timeline.values(signal, steps) for signal in self.state_signals)]
+            read[column] = np.concatenate([part.reshape(*steps.shape, -1) for part in parts], -1, dtype=np.float32)
         return {
             key: self._shaped(key, each, read) if key in self.columns else self._control(key, each)
             for key, each in rows.items()
@@ -127,14 +164,33 @@ class View:
         return np.asarray(read.values if isinstance(read, Pixels) else read)
 
     def release_rows(self, indices: Array) -> Array:
+        """Of the nearest recorded frames."""
+        return self.timeline.nearest(self._steps(indices))
+
+    def _steps(self, indices: Array) -> Array:
         episodes, frames = self.meta.locate(indices)
-        return np.asarray(self._first_rows[episodes] + frames)
+        return np.asarray(self.timeline.segments.starts[self._segment_numbers[episodes]] + frames)
+
+    @cached_property
+    def _resampled(self) -> Array:
+        return np.asarray(self._default & (self.timeline.frames_per_step != 1))
+
+    @cached_property
+    def state_signals(self) -> list[str]:
+        """The signals that follow the state's own components."""
+        offered = self.store.columns
+        signals = list(dict.fromkeys(offered.expand(self.choices.signals))) if self.choices.signals_in_state else []
+        for key in signals:
+            if key not in offered.signals or offered.signals[key].dtype == "str" or STATE not in offered.canonical:
+                raise RobomindError(f"{key} cannot join {STATE}: that takes a state, and a signal of numbers.")
+        return signals
 
     @cached_property
     def columns(self) -> dict[str, str]:
         """The release's column for each feature. An imported dataset keeps all of its own."""
-        offered, (cameras, depth, signals, _) = self.store.columns, self._choice
-        chosen = [*offered.choose(None, cameras, depth), *offered.expand(signals)]
+        offered, choices = self.store.columns, self.choices
+        chosen = offered.choose(None, choices.cameras, choices.depth)
+        chosen += [] if choices.signals_in_state else offered.expand(choices.signals)
         if self._imported:
             own = [*offered.signals, *(key for key, each in offered.cameras.items() if each.kind == "depth")]
             chosen += [key for key in own if offered.supplied(key)[self._default].all()]
@@ -166,6 +222,7 @@ class View:
             raise RobomindError(
                 f"{self.release.dataset} {self.release.name} has no {self.split or 'usable'} episode that is "
                 f"successful, not excluded, and has all of {', '.join(self.columns)}."
+                + (f" It must also match {self.choices.where!r}." if self.choices.where else "")
             )
 
     @property
@@ -174,7 +231,7 @@ class View:
 
     @cached_property
     def fps(self) -> float:
-        """Rates that differ are estimates, so their median is rounded."""
+        """Of rates that differ, the rounded median."""
         self._require_episodes()
         rates = self.release.episodes["fps"].to_numpy()[self._default]
         rate = float(np.median(rates))
@@ -189,9 +246,18 @@ class View:
     def _default(self) -> Array:
         """With other cameras chosen, an episode needs those instead of the default ones."""
         episodes = self.release.episodes
-        if self._choice[0] is None:
-            return np.asarray(episodes["default"].to_numpy())
-        return np.asarray(episodes["success"].to_numpy() & episodes["excluded"].is_null().to_numpy())
+        chosen = np.array(episodes["default" if self.choices.cameras is None else "success"])
+        chosen &= episodes["excluded"].is_null().to_numpy()
+        if self.choices.where:
+            chosen &= filters.matching(ReleaseReader(self.release).episodes(), self.choices.where)
+        if self.choices.fraction < 1:
+            # By a hash of the key, so that a smaller fraction is part of a larger one.
+            ranks = np.array([digest("fraction", key) for key in episodes["episode_key"].to_pylist()])
+            splits = episodes["split"].to_numpy()
+            for split in set(splits):
+                own = np.flatnonzero(chosen & (splits == split))
+                chosen[own[ranks[own].argsort()[math.ceil(round(self.choices.fraction * len(own), 9)) :]]] = False
+        return chosen
 
     @cached_property
     def _in_split(self) -> Array:
@@ -201,7 +267,9 @@ class View:
 
     @cached_property
     def _complete(self) -> Array:
-        return np.all([self.store.columns.supplied(column) for column in self.columns.values()], axis=0)
+        return np.all(
+            [self.store.columns.supplied(column) for column in [*self.columns.values(), *self.state_signals]], axis=0
+        )
 
     @cached_property
     def _imported(self) -> bool:
@@ -242,11 +310,11 @@ class View:
 
     @cached_property
     def _has_clock(self) -> bool:
-        return self._has_own("source/timestamp")
+        return self._has_own("source/timestamp") and not self._resampled.any()
 
     def _control(self, key: str, indices: Array) -> Array:
         episodes, frames = self.meta.locate(indices)
-        rows = self._first_rows[episodes] + frames
+        rows = self.release_rows(indices)
         if key == "task":
             return np.asarray(self._stored("task", rows))
         if key == "task_index":
@@ -268,18 +336,15 @@ class View:
         if column in offered.cameras:
             return _picture_feature(offered.cameras[column], self.store.size(column), self._imported)
         names = offered.canonical.get(key)
+        if key == STATE and self.state_signals:
+            widths = {signal: offered.signals[signal].width for signal in self.state_signals}
+            names = (*offered.canonical[key], *(f"{name}_{i}" for name, width in widths.items() for i in range(width)))
+            return {"dtype": "float32", "shape": (len(names),), "names": names}
         if column in offered.canonical:
             return {"dtype": "float32", "shape": (len(offered.canonical[column]),), "names": names}
         signal = offered.signals.get(column) or Signal(name=column, dtype="str", shape=())
         dtype = "string" if signal.dtype == "str" else signal.dtype
         return {"dtype": dtype, "shape": signal.shape or (1,), "names": names or signal.names}
-
-
-def assumed_rate_note(dataset: str, fps: float) -> str:
-    return (
-        f"The rate of {dataset}, {fps:g} Hz, is assumed: its files do not state one. "
-        f"To state it, set `fps` under [datasets.{dataset}] in robomind.toml and build again."
-    )
 
 
 def _picture_feature(camera: Camera, size: tuple[int, int], imported: bool) -> Feature:

@@ -11,7 +11,7 @@ from robomind_assets.dataset.spaces.rotations import COMPONENTS
 from robomind_assets.dataset.spaces.slots import pose_names
 from robomind_assets.dataset.spaces.timeline import Timeline
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.layout import ACTION, STATE, Arm
+from robomind_assets.model.layout import ACTION, STATE, Arm, Array
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,33 @@ def describe_space(timeline: Timeline, options: SpaceOptions) -> ActionSpace:
     if options.space == "pose":
         return _end_to_end(space)
     return replace(space, parts=[*parts, Part("other", "", others, others)]) if any(others.values()) else space
+
+
+def joints_by_position(timeline: Timeline) -> Array:
+    """Which components of the action are joints, for trainers that subtract the state's component at that position."""
+    space = describe_space(timeline, SpaceOptions(actions="relative"))
+    joints = [part.robot for part in space.parts if part.is_arm]
+    if any(at[STATE] != at[ACTION] for at in joints):
+        raise RobomindError(
+            f"The trainer subtracts the state by position, and {space.dataset} has its joints elsewhere in the "
+            "state than in the action. Order `state` and `action` alike in robomind.toml, or use absolute actions."
+        )
+    return np.isin(np.arange(len(space.names[ACTION])), [position for at in joints for position in at[ACTION]])
+
+
+def space_by_position(timeline: Timeline, is_relative: Array) -> ActionSpace:
+    """What LeRobot, openpi and GR00T make of an action: the state is subtracted by position, and no angle wraps."""
+    names = {key: list(own) for key, own in timeline.store.columns.canonical.items()}
+    relative = np.flatnonzero(is_relative).tolist()
+    if relative and relative[-1] >= len(names.get(STATE, ())):
+        raise RobomindError(
+            "The state is narrower than the action, so the trainer cannot subtract it. Use absolute actions."
+        )
+    joints = dict.fromkeys(names, relative)
+    others = {key: [at for at in range(len(own)) if at not in relative] for key, own in names.items()}
+    parts = [Part("joints", "", joints, joints), Part("other", "", others, others)]
+    actions: Literal["relative", "absolute"] = "relative" if relative else "absolute"
+    return ActionSpace(timeline.store.release.dataset, timeline.fps, actions, "6d", parts, names, names)
 
 
 def _positions(names: dict[str, list[str]], wanted: tuple[str, ...]) -> dict[str, list[int]]:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 from robomind_assets import storage
+from robomind_assets.dataset.lerobot.info import INFO, RATE
 from robomind_assets.formats.arms import with_arms_and_slots
 from robomind_assets.formats.base import Description, Found, Labels, Listing, dataset_name
 from robomind_assets.formats.lerobot import hub
 from robomind_assets.formats.lerobot.episode import describe, read
 from robomind_assets.formats.lerobot.features import choose_recipe, refuse_unreadable_features
 from robomind_assets.formats.lerobot.files import Folder
-from robomind_assets.formats.lerobot.info import INFO, RATE, is_ignored, read_info
+from robomind_assets.formats.lerobot.info import is_ignored, read_info
 from robomind_assets.formats.lerobot.listing import EpisodeFiles, list_episodes
 from robomind_assets.model.errors import BadEpisode, RobomindError
 from robomind_assets.model.layout import Layout

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from robomind_assets import storage
+from robomind_assets.dataset.lerobot.info import BOOKKEEPING, INFO, POSITIONS, TIMESTAMP, Feature
 from robomind_assets.formats.base import MAX_FRAMES, Description, identifying_signals, signals_digest
 from robomind_assets.formats.lerobot import images, metadata, values
 from robomind_assets.formats.lerobot.files import CORRECT, Folder
-from robomind_assets.formats.lerobot.info import BOOKKEEPING, INFO, POSITIONS, TIMESTAMP, Feature, info_at
+from robomind_assets.formats.lerobot.info import info_at
 from robomind_assets.formats.lerobot.listing import FORMAT, EpisodeFiles
 from robomind_assets.formats.lerobot.packets import EpisodeVideo
 from robomind_assets.formats.lerobot.rows import SIGNAL_BATCH, read_rows

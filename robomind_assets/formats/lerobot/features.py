@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from robomind_assets.formats.lerobot.info import BOOKKEEPING, INFO, Feature, is_ignored
+from robomind_assets.dataset.lerobot.info import BOOKKEEPING, INFO, Feature
+from robomind_assets.formats.lerobot.info import is_ignored
 from robomind_assets.formats.recipes import named_recipe
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import ACTION, STATE, Recipe, Signal, Slice

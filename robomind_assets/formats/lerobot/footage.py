@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from robomind_assets.dataset.lerobot.info import Info
 from robomind_assets.formats.lerobot.alignment import TOLERANCE_SECONDS, is_rate, usual_step
 from robomind_assets.formats.lerobot.files import Folder, video_at
-from robomind_assets.formats.lerobot.info import Info
 from robomind_assets.formats.lerobot.video_files import VideoFiles
 from robomind_assets.media import mp4
 from robomind_assets.model.errors import BadEpisode, UnreadableEpisode

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from robomind_assets import storage
+from robomind_assets.dataset.lerobot.info import INFO
 from robomind_assets.formats.lerobot.files import Folder
-from robomind_assets.formats.lerobot.info import INFO, read_info
+from robomind_assets.formats.lerobot.info import read_info
 from robomind_assets.imports import require
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings import DatasetSettings

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
+from robomind_assets.dataset.lerobot.info import INFO
 from robomind_assets.formats.lerobot.files import Folder
-from robomind_assets.formats.lerobot.info import INFO
 from robomind_assets.formats.lerobot.rows import PICTURE_BATCH, read_rows
 from robomind_assets.media import payloads
 from robomind_assets.model.errors import BadEpisode

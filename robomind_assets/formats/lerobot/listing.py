@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow.fs as pafs
 
 from robomind_assets import storage
+from robomind_assets.dataset.lerobot.info import INFO
 from robomind_assets.formats.lerobot import metadata, values, video_files
 from robomind_assets.formats.lerobot.files import Folder
 from robomind_assets.formats.lerobot.footage import VideoSegment, find_footage
-from robomind_assets.formats.lerobot.info import INFO, read_info
+from robomind_assets.formats.lerobot.info import read_info
 from robomind_assets.model.errors import BadEpisode, RobomindError, UnreadableEpisode
 from robomind_assets.model.layout import Frozen, digest
 from robomind_assets.model.records import RawFile

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from robomind_assets.formats.lerobot.info import Feature
+from robomind_assets.dataset.lerobot.info import Feature
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Signal
 

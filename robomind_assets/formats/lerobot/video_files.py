@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import count
 
-from robomind_assets.formats.lerobot.info import Info
+from robomind_assets.dataset.lerobot.info import Info
 
 NUMBER = re.compile(r"\d+")
 

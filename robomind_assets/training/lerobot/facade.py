@@ -103,11 +103,19 @@ class _AsLeRobot:
     return_uint8: bool
     depth_unit: str
 
+    @cached_property
+    def _pictures(self) -> dict[str, Feature]:
+        return {key: feature for key, feature in self.features.items() if is_picture(feature)}
+
+    @cached_property
+    def _depths(self) -> set[str]:
+        return {key for key, feature in self._pictures.items() if is_depth(feature)}
+
     def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
         # LeRobot's `return_uint8` applies to colour video only.
-        pictures = {key: feature for key, feature in self.features.items() if is_picture(feature)}
+        pictures, depths = self._pictures, self._depths
         floats = [
-            k for k, each in pictures.items() if not self.return_uint8 or each["dtype"] == "image" or is_depth(each)
+            key for key, own in pictures.items() if not self.return_uint8 or own["dtype"] == "image" or key in depths
         ]
         read: dict[str, Any] = self.store.read(rows, np.empty if floats else allocate)
         for key, values in read.items():
@@ -118,7 +126,7 @@ class _AsLeRobot:
             if pictures[key]["dtype"] == "video" and rows[key].shape[1:] == (1,):
                 pixels = pixels[:, 0]  # As LeRobot does with a video window of one frame.
             if key in floats:
-                divisor = MILLIMETRES[self.depth_unit] if is_depth(pictures[key]) else 255
+                divisor = MILLIMETRES[self.depth_unit] if key in depths else 255
                 pixels = np.divide(pixels, np.float32(divisor), out=allocate(pixels.shape, np.float32))
             read[key] = Pixels(pixels)
         return read
