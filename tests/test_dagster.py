@@ -4,13 +4,20 @@ import json
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
 import robomind_assets as rm
 from robomind_assets.defs import metadata, partitions
+from robomind_assets.defs.assets.benchmark_report import BenchmarkConfig
+from robomind_assets.defs.instance import open_instance
 from robomind_assets.defs.resources import Robomind
+from robomind_assets.settings.benchmark import Benchmark
+from robomind_assets.storage.lock import writer_lock
 from tests import oracle
 from tests.factories import AGILEX, CHECKOUT, Project, robomind
 from tests.test_building import assert_holds
@@ -149,40 +156,138 @@ def test_a_users_error_is_a_failure_with_its_message(project):
         materialize(project)
 
 
-def test_the_sensors_and_the_schedule_follow_the_data(project):
+def shown(run, asset):
+    (materialization,) = run.asset_materializations_for_node(asset)
+    return {key: value.value for key, value in materialization.metadata.items()}
+
+
+def materialized(run):
+    return {event.asset_key.to_user_string() for event in run.get_asset_materialization_events()}
+
+
+def test_every_asset_has_a_code_version_and_every_check_a_description():
+    assets = rm.definitions().assets
+    assert all(spec.code_version and spec.description for asset in assets for spec in asset.specs)
+    descriptions = [check.description for asset in assets for check in asset.check_specs]
+    assert descriptions
+    assert all(descriptions)
+
+
+def test_materialize_all_builds_a_release_and_its_report_and_nothing_slow(project, monkeypatch):
+    path = project.add("a")
+    monkeypatch.setitem(sys.modules, "lerobot", None)
+    run = materialize(project, "*")
+    assert run.success
+    assert {"release", "dataset_report"} <= materialized(run)
+    assert not materialized(run) & {"benchmark_report", "lerobot_export"}
+    assert not (project.warehouse / "lerobot_export").exists()
+    first_component = shown(run, "train_statistics")["action"].splitlines()[2].split(" | ")
+    assert float(first_component[1]) == pytest.approx(oracle.action(path)[:, 0].mean(), rel=1e-3)
+
+    folder = shown(materialize(project, "*lerobot_export"), "lerobot_export")["path"]
+    assert Path(folder, "meta", "info.json").exists()
+
+
+def test_two_warehouses_share_a_project_with_own_assets_under_their_prefixes(project):
     project.add("a")
-    definitions = rm.definitions(data=project.data, warehouse=project.warehouse)
-    with dg.DagsterInstance.ephemeral() as instance:
-        given = {
-            "instance": instance,
-            "resources": resources(project),
-            "repository_def": definitions.get_repository_def(),
-        }
-        cursor = None
+    locked = {}
 
-        def tick():
-            nonlocal cursor
-            with dg.build_sensor_context(cursor=cursor, **given) as context:
-                result = definitions.resolve_sensor_def("build_changed_datasets").evaluate_tick(context)
-            cursor = result.cursor
-            return [request.partition_key for request in result.run_requests]
+    def is_locked(build):
+        try:
+            with writer_lock(build.db.folder, 0, print):
+                return False
+        except rm.RobomindError:
+            return True
 
-        with dg.build_sensor_context(**given) as context:
-            noticed = definitions.resolve_sensor_def("register_datasets").evaluate_tick(context)
-        assert [each.partition_keys for each in noticed.dynamic_partitions_requests] == [[AGILEX]]
-        assert [tick(), tick()] == [[AGILEX], []]
-        Project(project.root, dataset="h5_other").add("a")
-        assert tick() == ["h5_other"]
-        project.add("a", seed=4)
-        assert tick() == [AGILEX]
+    @rm.dataset_asset(deps=["frames"], before=["release"], code_version="7")
+    def before_release(context, robomind):
+        locked["before"] = robomind.stage(context, is_locked)
 
-        with dg.build_schedule_context(**given) as context:
-            nightly = definitions.resolve_schedule_def("nightly_build").evaluate_tick(context)
-        assert [request.partition_key for request in nightly.run_requests] == [AGILEX, "h5_other"]
-        job = definitions.resolve_job_def("build_release")
-        assert job.execute_in_process(instance=instance, partition_key=AGILEX).success
-        assert AGILEX in instance.get_dynamic_partitions(partitions.NAME)
+    @rm.dataset_asset(deps=["release"])
+    def after_release(context, robomind):
+        locked["after"] = robomind.stage(context, is_locked, lock=False)
+
+    own = [before_release, after_release]
+    lab = rm.definitions(key_prefix="lab", assets=own, data=project.data, warehouse=project.warehouse, workers=2)
+    merged = dg.Definitions.merge(lab, rm.definitions(key_prefix=["field", "north"], warehouse=project.root / "other"))
+    dg.Definitions.validate_loadable(merged)
+    job = merged.resolve_job_def("lab_build_release")
+    assert dg.AssetKey(["lab", "before_release"]) in job.asset_layer.selected_asset_keys
+    run = dg.materialize_to_memory(
+        merged.assets, resources=merged.resources, partition_key=AGILEX, selection="*lab/after_release"
+    )
     assert project.open().release == "v1"
+    assert not (project.root / "other").exists()
+    assert locked == {"before": True, "after": False}
+    lineage = shown(run, "lab__frames")["dagster/column_lineage"]
+    assert lineage.deps_by_column["episode_index"][0].asset_key.path == ["lab", "episodes"]
+
+
+def test_a_mistake_in_own_assets_is_named():
+    with pytest.raises(rm.RobomindError, match="Did you mean 'release'"):
+        rm.definitions(assets=[rm.dataset_asset(name="mine", deps=["relase"])(print)])
+    with pytest.raises(rm.RobomindError, match="Two assets are named frames"):
+        rm.definitions(assets=[rm.dataset_asset(name="frames")(print)])
+
+
+def test_a_second_run_waits_for_the_lock_however_long(project):
+    project.add("a")
+    (project.data / "robomind.toml").write_text("wait_seconds = 0")
+    with dg.instance_for_test() as instance, ThreadPoolExecutor(1) as thread:
+
+        def is_waiting():
+            logs = (entry for run in instance.get_run_ids() for entry in instance.all_logs(run))
+            return any("Another run is writing" in entry.user_message for entry in logs)
+
+        with project.run():
+            second = thread.submit(materialize, project, "raw_files", instance=instance)
+            while not (second.done() or is_waiting()):
+                time.sleep(0.1)
+            assert not second.done()
+        assert second.result().success
+
+
+def test_the_history_names_a_command_by_its_job_and_holds_none_that_gave_up_on_the_lock(project):
+    project.add("a")
+    with project.run(), pytest.raises(rm.RobomindError, match="still writing"):
+        project.build(wait_seconds=0)
+    rm.build(project.data, project.warehouse, workers=2)
+    with open_instance(str(project.warehouse)) as instance:
+        (run,) = instance.get_runs()
+        assert (run.job_name, run.is_success, run.tags["dagster/partition"]) == ("build_release", True, AGILEX)
+        assert instance.get_materialized_partitions(dg.AssetKey("release")) == {AGILEX}
+        assert instance.get_dynamic_partitions(partitions.NAME) == [AGILEX]
+
+
+def test_progress_is_logged_under_its_own_step(project, monkeypatch):
+    project.add("a")
+    monkeypatch.setattr("robomind_assets.execution.progress.LOG_SECONDS", -1)
+    with dg.DagsterInstance.ephemeral() as instance:
+        run = materialize(project, "*canonical_actions", instance=instance)
+        steps = {log.step_key for log in instance.all_logs(run.run_id) if "1 of 1 episodes" in log.user_message}
+    assert {"raw_files", "frames", "canonical_actions"} <= steps
+
+
+def test_a_mistyped_partition_leaves_nothing_behind(project):
+    project.add("a")
+    project.dataset = "h5_agilex"
+    with pytest.raises(dg.Failure, match=f"Did you mean '{AGILEX}'"):
+        materialize(project)
+    assert not project.warehouse.exists()
+
+
+def test_the_benchmark_takes_its_config_over_the_datasets(project, monkeypatch):
+    assert BenchmarkConfig.model_fields.keys() == Benchmark.model_fields.keys()
+    project.add("a")
+    (project.data / "robomind.toml").write_text(f"[datasets.{AGILEX}.benchmark]\nsteps = 9\nhorizon = 4")
+
+    def refuse(build, config):
+        raise rm.RobomindError(f"{config.steps} {config.horizon} {config.model_image_size}")
+
+    monkeypatch.setattr("robomind_assets.defs.assets.benchmark_report.benchmark_release", refuse)
+    config = {"ops": {"benchmark_report": {"config": {"horizon": 7, "model_image_size": [48, 64]}}}}
+    with pytest.raises(dg.Failure, match=r"9 7 \(48, 64\)"):
+        materialize(project, "benchmark_report", run_config=config)
 
 
 def test_users_text_stays_text_in_markdown():

@@ -207,7 +207,11 @@ def test_the_asset_points_at_the_page(project):
     result = dg.materialize(defs.assets, resources=defs.resources, selection="dataset_report", partition_key=AGILEX)
     metadata = result.asset_materializations_for_node("dataset_report")[0].metadata
     page = project.warehouse / "reports" / AGILEX / "index.html"
-    assert (metadata["page"].value, metadata["link"].value, len(listed(page))) == (str(page), page.as_uri(), 1)
+    assert (metadata["page"].value, metadata["link"].value, len(listed(page))) == (
+        str(page),
+        f"/reports/{AGILEX}/index.html",
+        1,
+    )
 
 
 @pytest.mark.parametrize("most", [10**6, 14 * 300])

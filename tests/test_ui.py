@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from tests.factories import OFFLINE
+from robomind_assets.defs.instance import open_instance
+from tests.factories import OFFLINE, Project
 from tests.test_building import assert_holds
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -32,6 +33,9 @@ def listening(port):
 @pytest.fixture
 def address(project):
     project.paths = [project.add("a", size=(96, 128)), project.add("b", size=(96, 128))]
+    other = Project(project.root, dataset="h5_other")
+    other.add("a")
+    other.add("cut").write_bytes(b"")
     project.add("cut").write_bytes(b"")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -56,19 +60,32 @@ def test_a_release_is_materialized_from_the_browser(project, address):
         page = browser.new_page(viewport={"width": 1500, "height": 900})
         page.set_default_timeout(90_000)
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-        page.goto(f"{address}/locations/robomind_assets.defs.location/jobs/build_release")
+        page.goto(f"{address}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_role("button", name="All", exact=True).click()
-        page.get_by_role("button", name="Launch 1 run").click()
-        wait_until(
-            lambda: list(project.warehouse.rglob("releases/tag/tag-v1")), lambda s: page.wait_for_timeout(1000 * s)
-        )
-        page.goto(f"{address}/assets/frames?view=events")
+        page.get_by_role("button", name="Launch").click()
+        with open_instance(str(project.warehouse)) as instance:
+            wait_until(
+                lambda: sum(run.is_finished for run in instance.get_runs()) == 2,
+                lambda seconds: page.wait_for_timeout(1000 * seconds),
+            )
+            # A backfill fails unless each of its assets is materialized.
+            (backfill,) = instance.get_backfills()
+            assert all(len(instance.get_materialized_partitions(key)) == 2 for key in backfill.asset_selection)
+            assert [run.is_success for run in instance.get_runs()] == [True, True]
+        assert not (project.warehouse / "lerobot_export").exists()
+        page.goto(f"{address}/assets/frames?view=partitions&partition={project.dataset}")
         page.get_by_text("Show Markdown").first.click()
         preview = page.locator("img[src^='data:image/jpeg']").first
         preview.wait_for()
         assert preview.evaluate("picture => picture.naturalHeight") == 160
         page.goto(f"{address}/assets/episodes?view=checks")
         page.get_by_text("Rejected episodes: 1").first.wait_for()
+        page.goto(f"{address}/assets/dataset_report?view=partitions&partition={project.dataset}")
+        with page.expect_popup() as opened:
+            page.locator("a[href^='/reports/']").first.click()
+        opened.value.get_by_text(project.dataset).first.wait_for()
+        assert opened.value.url.startswith(f"{address}/reports/")
+        assert page.request.get(f"{address}/reports/%2e%2e/%2e%2e/robomind.toml").status == 404
         browser.close()
     assert_holds(project, project.paths)

@@ -22,7 +22,7 @@ def ui(
 ) -> None:
     """Open the Dagster UI on the same data and warehouse."""
     from robomind_assets import formats
-    from robomind_assets.defs import instance, partitions
+    from robomind_assets.defs import instance, partitions, server
     from robomind_assets.lake import paths
     from robomind_assets.settings import find_file
 
@@ -34,23 +34,21 @@ def ui(
     names = paths.dataset_names(settings.warehouse)
     with suppress(RobomindError) if names else nullcontext():
         names += formats.dataset_names(settings)
-    with instance.open_instance(settings.warehouse) as opened:
-        opened.add_dynamic_partitions(partitions.NAME, sorted(set(names)))
+    home = instance.home(settings.warehouse)
     chosen = {
-        "DAGSTER_HOME": instance.home(settings.warehouse),
+        "DAGSTER_HOME": home,
         "DAGSTER_DISABLE_TELEMETRY": 1,
         "ROBOMIND_DATA": settings.data,
         "ROBOMIND_WAREHOUSE": settings.warehouse,
         # A file in the data folder is found again. Named here, it would count as chosen, and could have code run.
         "ROBOMIND_CONFIG": find_file(config, None),
     }
-    environment = dict(os.environ) | {name: str(value) for name, value in chosen.items() if value}
-    log = instance.home(settings.warehouse) / "ui.log"
-    say(f"Starting the Dagster UI at http://{host}:{port}. Press Ctrl+C to stop it.\nIts log is {log}")
-    # Every run prints its debug log, which the UI shows better.
-    with log.open("wb") as file:
-        os.dup2(file.fileno(), sys.stdout.fileno())
-        os.dup2(file.fileno(), sys.stderr.fileno())
-    options = ["--host", host, "--port", str(port)]
-    command = [sys.executable, "-m", "dagster", "dev", "-m", "robomind_assets.defs.location", *options]
-    os.execve(sys.executable, command, environment)
+    with instance.open_instance(settings.warehouse) as opened:
+        opened.add_dynamic_partitions(partitions.NAME, sorted(set(names)))
+        os.environ.update({name: str(value) for name, value in chosen.items() if value})
+        say(f"Starting the Dagster UI at http://{host}:{port}. Press Ctrl+C to stop it.\nIts log is {home / 'ui.log'}")
+        # Every run prints its debug log, which the UI shows better.
+        with (home / "ui.log").open("wb") as log:
+            os.dup2(log.fileno(), sys.stdout.fileno())
+            os.dup2(log.fileno(), sys.stderr.fileno())
+        server.serve(opened, settings, host, port)

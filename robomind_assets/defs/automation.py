@@ -1,26 +1,28 @@
-"""The schedule that builds every dataset, and the sensors that watch the data root."""
+"""The schedule that builds every dataset, and the sensors that watch the data."""
 
-import json
-from collections.abc import Iterator
+import time
+from itertools import takewhile
 from typing import Any
 
 import dagster as dg
 
-from robomind_assets import formats, storage
+from robomind_assets.defs import dead_runs
 from robomind_assets.defs.graph import Graph
+from robomind_assets.execution.changes import Inputs, dataset_inputs
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.layout import digest
-from robomind_assets.settings import Settings
 
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
+TICK_SECONDS = 60
+# The sensor's runs say which dataset they build, and from what version of its inputs.
+WATCHED, INPUTS = "robomind/watched", "robomind/inputs"
+MOST_DOUBLINGS = 8
 
 
 def nightly_build(graph: Graph, job: Any) -> dg.ScheduleDefinition:
     @dg.schedule("0 2 * * *", job=job, **_named(graph, "nightly_build"))
-    def schedule(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
+    def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest]:
         """Builds every dataset each night, in a run of its own."""
-        names = formats.dataset_names(_settings(graph, context))
-        return (dg.RunRequest(run_key=name, partition_key=name) for name in names)
+        return [dg.RunRequest(run_key=name, partition_key=name) for name in _inputs(graph, context)]
 
     return schedule
 
@@ -28,34 +30,36 @@ def nightly_build(graph: Graph, job: Any) -> dg.ScheduleDefinition:
 def register_datasets(graph: Graph) -> dg.SensorDefinition:
     running = dg.DefaultSensorStatus.RUNNING
 
-    @dg.sensor(minimum_interval_seconds=60, default_status=running, **_named(graph, "register_datasets"))
+    @dg.sensor(minimum_interval_seconds=TICK_SECONDS, default_status=running, **_named(graph, "register_datasets"))
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Makes each new dataset a partition. It builds nothing, so it is on from the start."""
+        """Makes each new dataset a partition, and cancels killed runs. It builds nothing, so it starts switched on."""
+        dead_runs.cancel(context.instance)
         try:
-            names = formats.dataset_names(_settings(graph, context))
+            return dg.SensorResult(dynamic_partitions_requests=_additions(graph, context, _inputs(graph, context)))
         except RobomindError as error:
             return dg.SensorResult(skip_reason=str(error))
-        return dg.SensorResult(dynamic_partitions_requests=_additions(graph, context, names))
 
     return sensor
 
 
 def build_changed_datasets(graph: Graph, job: Any) -> dg.SensorDefinition:
-    @dg.sensor(job=job, minimum_interval_seconds=60, **_named(graph, "build_changed_datasets"))
+    @dg.sensor(job=job, minimum_interval_seconds=TICK_SECONDS, **_named(graph, "build_changed_datasets"))
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Builds a dataset when it is new, or when its files, its settings or its labels sheet change."""
+        """Builds a dataset when it is new, when its sources, sidecars or settings change, and until that succeeds."""
+        dead_runs.cancel(context.instance)
         try:
-            settings = _settings(graph, context)
-            names = formats.dataset_names(settings)
+            inputs = _inputs(graph, context)
         except RobomindError as error:
             return dg.SensorResult(skip_reason=str(error))
-        seen: dict[str, str] = json.loads(context.cursor or "{}")
-        states = {name: _state(settings, name) for name in names if not _is_building(context, job, name)}
-        changed = [name for name, state in states.items() if state != seen.get(name)]
+        idle = (name for name in inputs if not _is_building(context.instance, job.name, name))
+        versions = {name: inputs[name].version() for name in idle}
         return dg.SensorResult(
-            run_requests=[dg.RunRequest(partition_key=name) for name in changed],
-            dynamic_partitions_requests=_additions(graph, context, names),
-            cursor=json.dumps(seen | states),
+            run_requests=[
+                dg.RunRequest(partition_key=name, tags={WATCHED: name, INPUTS: version})
+                for name, version in versions.items()
+                if _is_due(context.instance, job.name, name, version)
+            ],
+            dynamic_partitions_requests=_additions(graph, context, inputs),
         )
 
     return sensor
@@ -65,29 +69,27 @@ def _named(graph: Graph, name: str) -> dict[str, Any]:
     return {"name": graph.name(name), "required_resource_keys": {graph.name("robomind")}}
 
 
-def _settings(graph: Graph, context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext) -> Settings:
-    settings: Settings = getattr(context.resources, graph.name("robomind")).settings()
-    return settings
+def _inputs(graph: Graph, context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext) -> dict[str, Inputs]:
+    return dataset_inputs(getattr(context.resources, graph.name("robomind")).settings())
 
 
-def _state(settings: Settings, name: str) -> str:
-    try:
-        files: object = [(raw.path, raw.fingerprint) for raw in formats.raw_files(settings, name)]
-    except RobomindError as error:
-        files = str(error)  # The run will fail with this, where the user sees it; other datasets go on.
-    dataset = settings.dataset(name)
-    sheet = dataset.labels and storage.info(dataset.labels, dataset.storage_options)
-    return digest(files, dataset.model_dump(), sheet and (sheet.size, sheet.mtime_ns))
+def _is_building(instance: dg.DagsterInstance, job: str, dataset: str) -> bool:
+    running = dg.RunsFilter(job_name=job, statuses=UNFINISHED, tags={"dagster/partition": dataset})
+    return instance.get_runs_count(running) > 0
 
 
-def _is_building(context: dg.SensorEvaluationContext, job: Any, name: str) -> bool:
-    running = dg.RunsFilter(job_name=job.name, statuses=UNFINISHED, tags={"dagster/partition": name})
-    return context.instance.get_runs_count(running) > 0
+def _is_due(instance: dg.DagsterInstance, job: str, dataset: str, version: str) -> bool:
+    """A build that does not succeed is tried again at once, and then after 2, 4, 8 and at most 256 minutes."""
+    latest = instance.get_run_records(dg.RunsFilter(job_name=job, tags={WATCHED: dataset}), MOST_DOUBLINGS + 1)
+    tries = list(takewhile(lambda record: record.dagster_run.tags.get(INPUTS) == version, latest))
+    if tries and tries[0].dagster_run.is_success:
+        return False
+    return len(tries) < 2 or time.time() > tries[0].update_timestamp.timestamp() + TICK_SECONDS * 2 ** (len(tries) - 1)
 
 
 def _additions(
-    graph: Graph, context: dg.SensorEvaluationContext, names: list[str]
+    graph: Graph, context: dg.SensorEvaluationContext, inputs: dict[str, Inputs]
 ) -> list[dg.AddDynamicPartitionsRequest]:
     datasets = graph.partitions()
-    new = sorted(set(names) - set(context.instance.get_dynamic_partitions(str(datasets.name))))
+    new = sorted(inputs.keys() - set(context.instance.get_dynamic_partitions(str(datasets.name))))
     return [datasets.build_add_request(new)] if new else []

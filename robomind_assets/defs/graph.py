@@ -68,29 +68,41 @@ class Graph:
                 for name, description in asset.checks
             ]
 
-        @dg.asset(
-            key=key,
+        description = asset.description and inspect.cleandoc(asset.description)
+        spec = dg.AssetSpec(
+            key,
             deps=[self.key(name) for name in self.deps(asset)],
-            description=asset.description and inspect.cleandoc(asset.description),
+            description=description,
             code_version=asset.code_version,
-            check_specs=checks,
-            config_schema=asset.config and asset.config.to_config_schema().as_field(),
             partitions_def=partitions_def,
             group_name=self.name("robomind"),
             kinds={asset.kind},
-            required_resource_keys={self.name("robomind")},
-            output_required=not asset.optional,
+            skippable=asset.optional,
         )
-        def compute(context: dg.AssetExecutionContext) -> Iterator[metadata.Result]:
+
+        @dg.multi_asset(
+            name=key.to_python_identifier(),
+            description=description,
+            specs=[spec],
+            check_specs=checks,
+            config_schema=asset.config and asset.config.to_fields_dict(),
+            required_resource_keys={self.name("robomind")},
+            # Dagster lets a step leave its checks out only if they can be selected one by one.
+            can_subset=asset.optional and bool(checks),
+        )
+        def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
             if asset.on_request and self._selects_everything(context):
                 context.log.info(f'"Materialize all" leaves out {asset.name}. Select it alone to materialize it.')
                 return
             config = [asset.config(**context.op_execution_context.op_config)] if asset.config else []
             result = asset.function(context, getattr(context.resources, self.name("robomind")), *config)
-            if result is not None:
-                yield metadata.under_prefix(result, self.prefix)
-            elif not asset.optional:
-                yield dg.MaterializeResult()
+            if result is None and asset.optional:
+                return
+            result = metadata.under_prefix(result or dg.MaterializeResult(), self.prefix)
+            if key in context.selected_asset_keys:
+                yield result._replace(check_results=[])
+            selected = {check.name for check in context.selected_asset_check_keys}
+            yield from (check for check in result.check_results if check.check_name in selected)
 
         return compute
 

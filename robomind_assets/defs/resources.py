@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from robomind_assets import formats, settings
-from robomind_assets.defs import partitions
+from robomind_assets.defs import dead_runs, partitions
 from robomind_assets.execution import stored_settings
 from robomind_assets.execution.context import BuildContext, warehouse_errors
 from robomind_assets.execution.progress import Progress
@@ -46,14 +46,19 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
     workers: int | None = Field(None, description="Worker processes. Default: one per core.")
 
     _sessions: dict[str, Session] = PrivateAttr(default_factory=dict)
+    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
 
     def settings(self) -> Settings:
         session = caller_session.get()
         return session.settings if session else settings.load(**self.model_dump())
 
+    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        if context.instance and context.run:
+            self._held.enter_context(dead_runs.alive(context.instance, context.run.run_id))
+
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
-        while self._sessions:
-            self._sessions.popitem()[1].close()
+        self._sessions.clear()
+        self._held.close()
 
     def open(self, context: dg.AssetExecutionContext) -> BuildContext:
         """The partition's dataset, to read: its `settings`, and its tables in `db`."""
@@ -79,6 +84,7 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
             # A run that gave up on the lock would mark sound assets as failed, so it waits for its turn.
             patient = self.settings().model_copy(update={"wait_seconds": math.inf})
             self._sessions[name] = Session(patient, name, Progress())
+            self._held.callback(self._sessions[name].close)
         self._sessions[name].progress.note = context.log.info  # Each step has a log of its own.
         return self._sessions[name]
 

@@ -1,6 +1,7 @@
 """The asset that writes the page about the latest release."""
 
 import shlex
+from urllib.parse import quote
 
 import dagster as dg
 
@@ -14,7 +15,7 @@ from robomind_assets.pipeline.dataset_report import report_latest
 def dataset_report(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
     """One page shows the latest release: an overview, and every episode's cameras, signals and findings.
 
-    Browsers refuse a link from this UI to a file. Copy `page` into the address bar, or run the `open` command.
+    `link` opens it under `robomind ui`. Under another Dagster server, run the `open` command.
     """
     reported = robomind.stage(context, report_latest, lock=False)
     warehouse = robomind.open(context).settings.warehouse
@@ -22,7 +23,7 @@ def dataset_report(context: dg.AssetExecutionContext, robomind: Robomind) -> met
     return dg.MaterializeResult(
         metadata={
             "page": dg.MetadataValue.path(reported.page),
-            "link": dg.MetadataValue.url(reported.url),
+            "link": dg.MetadataValue.url(f"/reports/{quote(reported.dataset)}/{reported.page.name}"),
             # The UI gives a path a button that copies it.
             "open": dg.MetadataValue.path(shlex.join(command)),
             "release": reported.release,
