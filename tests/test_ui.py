@@ -86,6 +86,6 @@ def test_a_release_is_materialized_from_the_browser(project, address):
             page.locator("a[href^='/reports/']").first.click()
         opened.value.get_by_text(project.dataset).first.wait_for()
         assert opened.value.url.startswith(f"{address}/reports/")
-        assert page.request.get(f"{address}/reports/%2e%2e/%2e%2e/robomind.toml").status == 404
+        assert page.request.get(f"{address}/reports/..%2f..%2frobomind.toml").status == 404
         browser.close()
     assert_holds(project, project.paths)

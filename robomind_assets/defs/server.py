@@ -54,7 +54,8 @@ def _leaving_out(on_request: list[list[str]], app: ASGIApp) -> ASGIApp:
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["query_string"] != b"op=LaunchPartitionBackfill":
-            return await app(scope, receive, send)
+            await app(scope, receive, send)
+            return
         request = await Request(scope, receive).json()
         parameters = request["variables"]["backfillParams"]
         selected = [key["path"] for key in parameters.get("assetSelection") or ()]
