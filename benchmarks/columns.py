@@ -65,10 +65,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder))
         write_sources(project, arguments.episodes, arguments.frames)
+        project.configure("cameras = []")
         project.build()
         peer, whole = (shutil.copytree(project.warehouse, project.root / name) for name in ("peer", "whole"))
         (project.root / "lab_columns.py").write_text(CODE)
-        project.configure('columns = "lab_columns:speed"')
+        project.configure('cameras = []\ncolumns = "lab_columns:speed"')
 
         started = time.perf_counter()
         project.build("speed")

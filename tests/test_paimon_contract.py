@@ -69,6 +69,17 @@ def test_one_group_is_updated_and_read_without_a_plan(table):
     assert paimon.read_columns(table, updated, ["reward"])["reward"].to_pylist() == [0.5, None, 1]
 
 
+def test_a_file_that_is_given_a_groups_first_row_replaces_its_column(table):
+    append(table)
+    snapshot = append(table)
+    for rewards in ([1, 2, 3], [4, None, 6]):
+        values = pa.table({"reward": pa.array(rewards, pa.float32())})
+        snapshot = table.commit(paimon.replace_columns(table, snapshot.id, 3, values))
+        assert read(table, "reward") == [None, None, None, *rewards]
+        assert max(file.max_sequence_number for file in paimon.live_files(table, snapshot, [4])) == snapshot.id
+    assert snapshot.next_row_id == 6
+
+
 def test_rows_are_deleted_and_an_emptied_group_leaves(table):
     append(table)
     snapshot = table.commit([paimon.deletion(table, append(table), [range(3), range(4, 5)])])

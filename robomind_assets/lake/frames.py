@@ -174,6 +174,10 @@ class Group(Generic[E]):
 
     def read(self, episode: Stored, names: Sequence[str]) -> list[pa.ChunkedArray]:
         """Columns that are not in blob files, for one episode's rows."""
+        return [column[self.rows(episode)] for column in self.read_whole(names)]
+
+    def read_whole(self, names: Sequence[str]) -> list[pa.ChunkedArray]:
+        """The same for all the group's rows, deleted ones too."""
         holders = defaultdict(list)
         for name in dict.fromkeys(names).keys() - self._columns.keys():
             if file := self._newest(name):
@@ -184,7 +188,7 @@ class Group(Generic[E]):
             parquet = path.endswith(".parquet")
             values = read_parquet(path, held) if parquet else paimon.read_columns(self.frames.table, self.files, held)
             self._columns |= {name: values[name] for name in held}
-        return [self._columns[name][self.rows(episode)] for name in names]
+        return [self._columns[name] for name in names]
 
     def signals(self, episode: Stored, signals: Sequence[Signal]) -> dict[str, Array]:
         """Signals at their own precision, as (frames, *shape) arrays."""

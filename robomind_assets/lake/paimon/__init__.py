@@ -12,7 +12,7 @@ from robomind_assets.lake.paimon.blobs import (
     parse_location,
 )
 from robomind_assets.lake.paimon.deletions import deleted_row_count, deletion
-from robomind_assets.lake.paimon.groups import ROW_ID, read_columns, update_group
+from robomind_assets.lake.paimon.groups import ROW_ID, read_columns, replace_columns, update_group
 from robomind_assets.lake.paimon.manifests import Manifests, live_files, parse_snapshot
 from robomind_assets.lake.paimon.table import DESCRIPTOR_COMMENT, Catalog, Table
 from robomind_assets.lake.paimon.types import CommitMessage, DataFile, Snapshot
@@ -38,6 +38,7 @@ __all__ = [
     "parse_location",
     "parse_snapshot",
     "read_columns",
+    "replace_columns",
     "update_group",
 ]
 

@@ -46,3 +46,14 @@ def update_group(
         table.discard(updater.commit_messages)
         raise
     return list(updater.commit_messages)
+
+
+def replace_columns(table: Table, snapshot_id: int, first_row_id: int, values: pa.Table) -> list[CommitMessage]:
+    """Write columns that are no BLOBs for all of one group's rows.
+
+    The file is the one that `update_group` would write, after several passes over the rows in Python.
+    """
+    (message,) = table.stage(values.combine_chunks())
+    (file,) = message.new_files
+    file.first_row_id, message.check_from_snapshot = first_row_id, snapshot_id
+    return [message]

@@ -33,6 +33,7 @@ class CommitMessage(Protocol):
     """Files that are written and not yet committed."""
 
     new_files: list[DataFile]
+    check_from_snapshot: int | None
 
 
 class Field(NamedTuple):

@@ -46,11 +46,34 @@ class Updater:
         self.add(np.arange(episode.first_row_id, episode.first_row_id + episode.frame_count), values)
 
     def stage(self) -> list[CommitMessage]:
+        group, table = self._group, self._group.frames.table
+        updates = {name: self._coalesce(name, batches) for name, batches in self._batches.items()}
+        blobs = [name for name in updates if pa.types.is_large_binary(group.frames.schema.field(name).type)]
+        schema = pa.schema(field for field in group.frames.schema if field.name in updates.keys() - blobs)
+        whole = pa.table([self._with_other_rows(field, *updates[field.name]) for field in schema], schema=schema)
+        messages = self._stage_blobs({name: updates[name] for name in blobs}) if blobs else []
+        try:
+            if schema.names:
+                messages += paimon.replace_columns(table, group.snapshot_id, group.first_row_id, whole)
+        except BaseException:
+            table.discard(messages)
+            raise
+        return messages
+
+    def _with_other_rows(self, field: pa.Field, row_ids: Array, values: pa.Array) -> pa.Array:
+        group, values = self._group, values.cast(field.type)
+        if len(row_ids) == group.row_count:
+            return values
+        (stored,) = group.read_whole([field.name])
+        sources = np.arange(group.row_count)
+        sources[row_ids - group.first_row_id] = group.row_count + np.arange(len(row_ids))
+        return pa.concat_arrays([stored.combine_chunks().cast(field.type), values]).take(sources)
+
+    def _stage_blobs(self, updates: Mapping[str, tuple[Array, pa.Array]]) -> list[CommitMessage]:
         group = self._group
-        # Columns that cover the same rows share a file.
+        # Columns that cover the same rows are updated together.
         files: dict[bytes, dict[str, pa.Array]] = defaultdict(dict)
-        for name, batches in self._batches.items():
-            row_ids, values = self._coalesce(name, batches)
+        for name, (row_ids, values) in updates.items():
             files[row_ids.tobytes()] |= {ROW_ID: pa.array(row_ids), name: values}
         # Without the old blob files in sight, pypaimon writes a BLOB column whole, and reads no old picture to do it.
         others = [file for file in group.files if not paimon.is_blob(file)]
@@ -63,9 +86,8 @@ class Updater:
         row_ids = row_ids[order]
         if len(repeated := row_ids[1:][np.diff(row_ids) == 0]):
             raise ConflictingUpdate(f"Two values for row {repeated[0]} of {name}. Nothing was written.")
-        updated = set(row_ids.tolist())
         replaces_blobs = any(paimon.is_blob(file) and file.write_cols == [name] for file in self._group.files)
-        if replaces_blobs and any(each.first_row_id not in updated for each in self._group.episodes):
+        if replaces_blobs and not np.isin([episode.first_row_id for episode in self._group.episodes], row_ids).all():
             raise ValueError(f"{name} is a BLOB column, and must be given for every episode of the group")
         return row_ids, pa.concat_arrays([values for _, values in batches]).take(order)
 
