@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 
 import robomind_assets as rm
+from robomind_assets import storage
 from robomind_assets.defs import automation
 from robomind_assets.defs.instance import open_instance
 from tests.factories import AGILEX, Project
@@ -97,6 +99,26 @@ def test_the_settings_and_folders_kept_with_a_dataset_are_watched(project, insta
     assert [daemon.tick(), daemon.tick()] == [[AGILEX], []]
     project.add("b")
     assert [daemon.tick(), daemon.tick()] == [[AGILEX], []]
+
+
+def test_a_tick_walks_the_root_once_and_opens_and_downloads_nothing(project, daemon, monkeypatch):
+    Project(project.root, dataset="h5_other").add("a")
+    for name in ("cubes/meta/info.json", "cubes/data/chunk-000/file-000.parquet", "placed/episode_0.hdf5"):
+        (project.data / name).parent.mkdir(parents=True)
+        (project.data / name).write_text("Reading this would fail.")
+    (project.data / "robomind.toml").write_text(
+        'datasets.hub.path = "hf://lab/cups"\ndatasets.own.path = "placed"\ndatasets.unmounted.path = "/nowhere"'
+    )
+    walks, list_files = Counter(), storage.list_files
+    monkeypatch.setattr(
+        storage, "list_files", lambda root, *options: walks.update([root]) or list_files(root, *options)
+    )
+    monkeypatch.setattr("robomind_assets.formats.lerobot.hub.download", pytest.fail)
+    assert daemon.tick() == ["cubes", AGILEX, "h5_other", "hub", "own", "unmounted"]
+    assert walks == {str(project.data): 1}
+    (project.data / "cubes/data/chunk-000/file-001.parquet").touch()
+    (project.data / "placed/episode_1.hdf5").touch()
+    assert daemon.tick() == ["cubes", "own"]
 
 
 @pytest.mark.parametrize("outcome", ["CANCELED", "FAILURE"])

@@ -28,19 +28,19 @@ ROW_NUMBERS = ("index", "task_index")
 
 
 def find(listing: Listing) -> Iterator[Found]:
-    def found(folder: str, raw_files: Callable[[DatasetSettings], Iterator[RawFile]]) -> Found:
+    def found(folder: str, raw_files: Callable[[DatasetSettings], Iterator[RawFile]], files: Sequence[str]) -> Found:
         name = listing.dataset or dataset_name(folder)
-        return Found(name, partial(raw_files, listing.datasets.get(name) or DatasetSettings()))
+        return Found(name, partial(raw_files, listing.datasets.get(name) or DatasetSettings()), watched=files)
 
     if listing.root.startswith("hf://"):
         if not (address := hub.ADDRESS.fullmatch(listing.root)):
             raise RobomindError(f"{listing.root} names no dataset. Write hf://OWNER/NAME or hf://OWNER/NAME@REVISION.")
-        yield found(address["name"], partial(_from_hub, address))
+        yield found(address["name"], partial(_from_hub, address), [])
     roots = sorted(file.removesuffix(f"/{INFO}") for file in listing.files if file.endswith(f"/{INFO}"))
     files = sorted(listing.files) if roots else []
     for root in hub.without_old_snapshots(roots, files):
         within = files[bisect_left(files, f"{root}/") : bisect_left(files, f"{root}0")]  # "0" follows "/"
-        yield found(hub.folder_name(root), partial(_from_folder, root, hub.folder_name(root), within))
+        yield found(hub.folder_name(root), partial(_from_folder, root, hub.folder_name(root), within), within)
 
 
 def _from_folder(root: str, name: str, files: Sequence[str], settings: DatasetSettings) -> Iterator[RawFile]:
