@@ -36,7 +36,7 @@ def read(table, *columns):
     builder = catalog.get_table(f"arm.{table}").new_read_builder().with_projection(list(columns))
     return pl.DataFrame(builder.new_read().to_arrow(builder.new_scan().plan().splits()))
 frames, episodes = read("frames", "episode_index", "action"), read("release_episodes", "episode_index", "task")
-result = pl.SQLContext(frames=frames, episodes=episodes).execute(query).collect().to_arrow()"""
+result = pl.SQLContext({"frames": frames, "episodes": episodes}).execute(query).collect().to_arrow()"""
 
 
 def build(folder: Path, frames: int) -> None:

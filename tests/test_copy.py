@@ -18,6 +18,17 @@ from tests.equality import assert_same_dataset
 from tests.factories import AGILEX, FRONT, Project, robomind
 
 ONE_CAMERA = {"cameras": ["camera_front"]}
+COLUMNS = """
+import robomind_assets as rm
+
+@rm.column(inputs=["action"], version="1")
+def twice(episode):
+    return 2 * episode["action"]
+
+@rm.column(inputs=["action"], version="1", per="episode")
+def reach(episode):
+    return episode["action"].max()
+"""
 
 
 def copy(project, to, release=None, **options):
@@ -34,14 +45,16 @@ def size(folder):
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    """The second release has labels, a trim, an exclusion and a rendition."""
+    """The second release has labels, a trim, an exclusion, a rendition and columns from functions."""
     project = Project(tmp_path_factory.mktemp("copy"))
     project.paths = [project.add(name, "wipe" if name in "cd" else "pick", **ONE_CAMERA) for name in "abcd"]
     project.add("empty").write_bytes(b"")
     project.build()
     (project.root / "cups.csv").write_text("episode,instruction,instruction_2,score\n0,lift,raise,1\n2,rub,scrub,0.5\n")
     rules = '{ exclude = ["*/d/*"], trim = { "*/c/*" = [2, 9] } }'
-    project.configure(f'labels = "cups.csv"\nrenditions = ["16x24"]\ncuration = {rules}')
+    (project.root / "copied_columns.py").write_text(COLUMNS)
+    functions = 'columns = ["copied_columns:twice", "copied_columns:reach"]'
+    project.configure(f'labels = "cups.csv"\nrenditions = ["16x24", "16x16-pad"]\n{functions}\ncuration = {rules}')
     project.build()
     return project
 
@@ -64,6 +77,13 @@ def test_a_part_has_its_own_statistics_and_keeps_its_labels_when_moved_and_built
     assert data.statistics()["action"]["mean"] == pytest.approx(
         oracle.action(made.paths[2])[2:9].mean(axis=0), abs=1e-6
     )
+    assert np.array_equal(data.episode(2)["twice"], 2 * oracle.action(made.paths[2])[2:9])
+    joined = data.sql(
+        "SELECT max(twice[1]) AS top, max(reach) AS reach FROM frames JOIN episodes USING (episode_index)"
+    )
+    assert joined.to_pylist() == [
+        {"top": data.episode(2)["twice"][:, 0].max(), "reach": oracle.action(made.paths[2]).max()}
+    ]
     (built,) = rm.build(warehouse=moved, workers=2)
     assert (built.stored, built.new, built.release) == (0, False, "v1")
 

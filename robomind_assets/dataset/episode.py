@@ -13,7 +13,8 @@ from robomind_assets import storage
 from robomind_assets.dataset.release_store import ReleaseStore
 from robomind_assets.lake.read.release import Release
 from robomind_assets.media import pictures
-from robomind_assets.media.clips import Clip, ClipReader
+from robomind_assets.media.clips import ClipReader
+from robomind_assets.media.picture_sequence import PictureSequence
 from robomind_assets.media.video_encoding import SMALLEST_SIDE, Encoding
 from robomind_assets.model.errors import unknown
 from robomind_assets.model.layout import Array
@@ -28,13 +29,13 @@ PLAYER_ENCODING = Encoding("h264", crf=26, keyframe_interval=15)
 class Pictures:
     """One camera's frames, decoded when indexed: (height, width, 3) RGB, or (height, width, 1) millimetres."""
 
-    def __init__(self, reader: ClipReader, clip: Clip, frames: Array) -> None:
-        self._reader, self._clip, self._frames = reader, clip, frames
-        nothing = pictures.empty(clip.camera, 0)
+    def __init__(self, recorded: PictureSequence, frames: Array) -> None:
+        self._recorded, self._frames = recorded, frames
+        nothing = pictures.empty(recorded.clip.camera, 0)
         self.shape, self.dtype = (len(frames), *nothing.shape[1:]), nothing.dtype
 
     def __repr__(self) -> str:
-        return f"<pictures of {self._clip.camera.name}: {self.shape} {self.dtype}>"
+        return f"<pictures of {self._recorded.clip.camera.name}: {self.shape} {self.dtype}>"
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -43,9 +44,8 @@ class Pictures:
         first, *within = index if isinstance(index, tuple) else (index,)
         if first is Ellipsis or first is None:
             return np.asarray(self[:][index])
-        frames = np.asarray(self._frames[first])
-        decoded = self._reader.decode(self._clip, frames.ravel().tolist()).reshape(*frames.shape, *self.shape[1:])
-        return np.asarray(decoded[(slice(None),) * frames.ndim + tuple(within)])
+        frames = self._frames[first]
+        return np.asarray(self._recorded[frames][(slice(None),) * frames.ndim + tuple(within)])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
@@ -53,9 +53,9 @@ class Pictures:
     def preview(self, position: int, size: tuple[int, int]) -> Array:
         """One picture at another size. It is black if none was recorded."""
         frame = int(self._frames[position])
-        if not self._clip.has_picture(frame):
-            return np.zeros_like(pictures.empty(self._clip.camera, size=size))
-        return np.asarray(self._reader.decode(self._clip, [frame], size)[0])
+        if not self._recorded.clip.has_picture(frame):
+            return np.zeros_like(pictures.empty(self._recorded.clip.camera, size=size))
+        return self._recorded.resized(*size)[frame]
 
 
 class UnknownColumn(KeyError):
@@ -94,7 +94,7 @@ class EpisodeView(Mapping[str, Any]):
             row = ReleasedEpisode(**release.episodes.slice(self._position, 1).to_pylist()[0])
             return release.groups([row])[0].array(row, self._arrays[key])
         if key in self._store.columns.cameras:
-            return Pictures(self._reader, release.clip(self._position, key), self._frames)
+            return Pictures(PictureSequence(self._reader, release.clip(self._position, key)), self._frames)
         return self._store.read({key: release.starts[self._position] + self._frames}, np.empty)[key]
 
     def _repr_html_(self) -> str:

@@ -61,6 +61,8 @@ class _Frames:
         types |= dict.fromkeys(offered.canonical, pa.large_list(pa.float32()))
         self._keys = {name: name for name in types} | {FRAME_TASK: TASK}
         for key, signal in offered.signals.items():
+            if signal.per_episode and key in episode_columns:
+                continue
             name = f"source/{key}" if key in episode_columns or key == FRAME_TASK else key
             dtype = "float32" if signal.dtype == "float16" else signal.dtype
             item = pa.string() if dtype == "str" else pa.from_numpy_dtype(dtype)

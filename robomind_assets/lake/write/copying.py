@@ -31,6 +31,7 @@ def value_columns(group: Group[ReleasedEpisode]) -> dict[str, Column]:
 
 
 def columns_needed(group: Group[ReleasedEpisode]) -> list[Column]:
+    """In the order that the group's own table has them."""
     layout = group.episodes[0].streams
     renditions = [
         column(camera, size)
@@ -38,7 +39,9 @@ def columns_needed(group: Group[ReleasedEpisode]) -> list[Column]:
         for camera in layout.colour_cameras
         for column in (columns.picture, columns.checksum)
     ]
-    return [*columns.of_layout(layout, False, group.frames.vectors), *value_columns(group).values(), *renditions]
+    needed = [*columns.of_layout(layout, False, group.frames.vectors), *value_columns(group).values(), *renditions]
+    places = {name: place for place, name in enumerate(group.frames.schema.names)}
+    return sorted(needed, key=lambda column: places.get(group.frames.names.find(column), len(places)))
 
 
 def copy_group(target: Frames, reader: ClipReader, group: Group[ReleasedEpisode]) -> CommitMessage:

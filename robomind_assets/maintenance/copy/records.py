@@ -14,6 +14,7 @@ from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.records import (
+    EMBEDDING,
     RENDITION,
     EpisodeRow,
     LedgerRow,
@@ -29,8 +30,8 @@ from robomind_assets.settings import Settings
 
 R = TypeVar("R", RawFile, EpisodeRow, LedgerRow, QualityRow)
 
-# These name files or code of the original's owner.
-LEFT_BEHIND = ("path", "link", "labels", "columns", "checks")
+# These are about the original's files.
+LEFT_BEHIND = ("path", "link", "labels")
 
 
 def ledger_entries(release: Release, episodes: Sequence[ReleasedEpisode]) -> dict[str, LedgerRow]:
@@ -72,11 +73,19 @@ def _tagged(release: Release, record: type[R], episodes: Sequence[ReleasedEpisod
 
 
 def _settings(release: Release, episodes: Sequence[ReleasedEpisode], sheet: str | None) -> str:
-    """The dataset's stored settings, with the release's own rules and renditions."""
+    """The dataset's stored settings, with the release's own rules, renditions and derived columns.
+
+    Stored settings never cause code to be imported, so functions can stay named.
+    """
     stored = stored_settings.stored_row(release.database) or stored_settings.resolve(Settings(), release.database).row
     table = {key: value for key, value in json.loads(stored.settings).items() if key not in LEFT_BEHIND}
     table["curation"] = json.loads(release.record.rules or "{}")
-    table["renditions"] = sorted({size for episode in episodes for size in episode.renditions})
+    table["renditions"] = list(dict.fromkeys(size for episode in episodes for size in episode.renditions))
+    derived = {state["name"] for entry in _tagged(release, LedgerRow, episodes) for state in entry.derived}
+    for key in table.keys() & {"columns", "checks"}:
+        table[key] = [reference for reference in table[key] if reference.partition(":")[2] in derived]
+    if EMBEDDING not in derived:
+        table.pop("similarity", None)
     return json.dumps(table | ({"labels": sheet} if sheet else {}))
 
 
@@ -101,9 +110,10 @@ def _write_sheet(target: Database, episodes: Sequence[ReleasedEpisode], recorded
 
 def _corrections(episode: ReleasedEpisode, recorded: EpisodeRow) -> dict[str, Any]:
     labels = ("success", "failure_reason", "instruction", "split")
+    derived = {signal.name for signal in episode.streams.signals if signal.derived}
     return (
         {"episode_key": episode.episode_key}
         | {name: value for name in labels if (value := getattr(episode, name)) != getattr(recorded, name)}
         | {f"instruction_{number}": text for number, text in enumerate(episode.other_instructions, 2)}
-        | {name: value for name, value in own_values(episode).items() if not isinstance(value, list)}
+        | {name: value for name, value in own_values(episode).items() if name not in derived}
     )
