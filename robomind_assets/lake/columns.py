@@ -149,6 +149,12 @@ def to_arrow(values: Array, type: pa.DataType) -> pa.Array:
     return pa.ListArray.from_arrays(np.linspace(0, len(flat), len(values) + 1).round().astype(np.int32), flat, type)
 
 
+def in_first_row(values: Array, type: pa.DataType, rows: int) -> pa.Array:
+    """The other rows are null. It is one chunk, so that values that may be large are not copied to join them."""
+    flat, is_later = to_arrow(values[None], type).values, np.arange(rows + 1) > 0
+    return pa.ListArray.from_arrays(np.int32(len(flat)) * is_later, flat, type, mask=pa.array(is_later[:-1]))
+
+
 def to_numpy(column: pa.ChunkedArray, dtype: str, shape: tuple[int, ...]) -> Array:
     values = column.combine_chunks()
     flat = (values.flatten() if pa.types.is_nested(values.type) else values).to_numpy(zero_copy_only=False)

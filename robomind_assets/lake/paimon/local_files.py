@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from pypaimon.filesystem.local_file_io import LocalFileIO
 
+from robomind_assets.lake.paimon.parquet import parquet_options
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage.disk import sync, written_whole
 
@@ -28,8 +29,7 @@ class DurableFileIO(LocalFileIO):  # type: ignore[misc]
         return Path(path).open("wb", WRITE_BUFFER)
 
     def write_parquet(self, path: str, data: Any, *arguments: Any, **options: Any) -> None:
-        """With a CRC on every page, or a flipped bit in a signal would read as a number like any other."""
-        super().write_parquet(path, data, *arguments, **options | {"write_page_checksum": True})
+        super().write_parquet(path, data, *arguments, **options | parquet_options(data))
 
     def sync_before_next_snapshot(self, paths: Iterable[str]) -> None:
         self._unsynced.extend(paths)

@@ -49,8 +49,7 @@ class GroupWriter:
             self.add_values(column, columns.to_arrow(episode.signals[signal.name], column.type))
         for array in layout.arrays:
             column = columns.episode_array(array)
-            self.add_values(column, columns.to_arrow(episode.arrays[array.name][None], column.type))
-            self.add_values(column, pa.nulls(frame_count - 1, column.type))
+            self.add_values(column, columns.in_first_row(episode.arrays[array.name], column.type, frame_count))
         spans = [self.add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
         return content_digest(layout, episode, spans, self._link)
 
@@ -184,5 +183,5 @@ def content_digest(layout: Layout, episode: Episode, spans: list[Array], link: b
             spans[number] = spans[number] if link else spans[number][:, 1:]
     signals = [episode.signals[each.name] for each in layout.signals]
     for values in (*signals, *(episode.arrays[each.name] for each in layout.arrays), *spans):
-        digest.update((values.astype(str) if values.dtype == object else values).tobytes())
+        digest.update(np.ascontiguousarray(values.astype(str) if values.dtype == object else values))
     return digest.hexdigest()[:32]
