@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import robomind_assets as rm
-from robomind_assets import formats, settings
+from robomind_assets import settings
 from robomind_assets.formats import hdf5
 from robomind_assets.formats.inspection import inspect
 from robomind_assets.maintenance.status import status
@@ -247,7 +247,7 @@ def test_the_filter_plugins_are_loaded_only_for_a_file_that_needs_one(tmp_path):
     script = """
 import sys
 from robomind_assets import settings
-from robomind_assets.sources.inspection import inspect
+from robomind_assets.formats.inspection import inspect
 for path in sys.argv[1:]:
     print(inspect(path, settings.load())[0].sample.frame_count, "hdf5plugin" in sys.modules)
 """
@@ -397,27 +397,19 @@ def test_inspect_goes_on_past_bad_datasets(tmp_path):
     assert set(tmp_path.rglob("*")) == before
 
 
-@pytest.mark.parametrize("name", ["demos.hdf5", "episode_0.hdf5"])
-def test_no_settings_are_offered_for_many_demos_in_one_file(tmp_path, name):
-    inputs.many_demos_in_one_file(tmp_path / "lift")
-    (tmp_path / "lift/demos.hdf5").rename(tmp_path / "lift" / name)
-    (found,) = inspect(str(tmp_path / "lift"), settings.load())
+def test_no_settings_are_offered_for_groups_of_episodes_in_no_known_layout(tmp_path):
+    write(tmp_path / "pushes.h5", **{f"traj_{number}/actions": np.ones((4, 2)) for number in range(5)})
+    (found,) = inspect(str(tmp_path), settings.load())
     assert (found.sample, found.starter) == (None, None)
     assert "holds 5 episodes" in found.problem
-    assert "not supported" in found.problem
+    assert "a format of your own" in found.problem
 
 
-def test_the_starter_settings_build_robotwin_with_each_joint_once(tmp_path):
-    project = Project(tmp_path, dataset="blocks")
-    inputs.robotwin_raw(project.data / "blocks")
-    (found,) = inspect(str(project.data / "blocks"), settings.load())
-    project.config.write_text(found.starter)
-    assert formats.dataset_names(project.settings()) == ["blocks"]
-    project.build()
-    data = project.open()
-    with h5py.File(project.data / "blocks/data/episode0.hdf5") as h5:
-        assert np.array_equal(data.source.canonical("action")[:60], np.float32(h5["joint_action/vector"]))
-    assert data.source.layout(0).fps_assumed
+def test_the_starter_settings_take_each_joint_once(tmp_path):
+    arm, gripper = np.random.default_rng(0).normal(size=(2, 5, 3))
+    write(tmp_path / "a.h5", qpos=arm, cmd_arm=arm, cmd_gripper=gripper, cmd_all=np.hstack([arm, gripper]))
+    (found,) = inspect(str(tmp_path), settings.load())
+    assert [keys["action"] for keys in tomllib.loads(found.starter)["datasets"].values()] == [["cmd_all"]]
 
 
 def test_the_starter_settings_find_a_clock_and_depth_in_metres(tmp_path):

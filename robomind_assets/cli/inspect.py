@@ -43,9 +43,11 @@ def _lines(found: "Inspection") -> Iterator[str]:
     from rich.filesize import decimal
 
     yield f"{found.dataset}: {count(found.episodes, 'episode')}, {decimal(found.size_bytes)}"
-    lines = _sample(found.dataset, found.sample) if found.sample else [found.problem, *found.tree]
-    yield from (f"  {line}" for line in lines)
-    if found.starter:
+    lines = _sample(found.dataset, found.sample) if found.sample else [found.problem]
+    yield from (f"  {line}" for line in (*lines, *found.tree))
+    if found.starter and found.sample:
+        yield f"\nIt builds as it is. To choose otherwise, put this in robomind.toml and change it:\n\n{found.starter}"
+    elif found.starter:
         yield f"\nPut this in robomind.toml, check the guesses, and inspect again:\n\n{found.starter}"
 
 

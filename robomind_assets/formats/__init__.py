@@ -4,7 +4,7 @@ import importlib
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -15,9 +15,14 @@ from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import Settings
 
-FORMATS = ("hdf5", "archive", "lerobot")
+# A format sees only the files that those before it have not taken.
+FORMATS = ("clocked", "demos", "hdf5", "archive", "lerobot", "ros", "rlds", "tables")
+# These are datasets wherever they lie. Beside them, a bag or the like may as well be a log or a calibration.
+ALWAYS_FOUND = ("hdf5", "archive", "lerobot")
 LOOKED_FOR = (
-    "RoboMIND (<robot>/<task>/success_episodes/.../data/*.hdf5), ALOHA (episode_<N>.hdf5) and LeRobot (meta/info.json)"
+    "RoboMIND (<robot>/<task>/success_episodes/.../data/*.hdf5), ALOHA (episode_<N>.hdf5), RoboTwin "
+    "(data/episode<N>.hdf5), LeRobot (meta/info.json), HDF5 files with data/demo_<N>, bags (*.bag, *.db3, *.mcap) "
+    "and RLDS (*.tfrecord-*)"
 )
 
 
@@ -32,7 +37,7 @@ def source(format: str) -> Source:
 def dataset_names(settings: Settings, only: Sequence[str] = ()) -> list[str]:
     """The datasets under the data root and in the settings, or those of them that are named. None is an error."""
     listings = [_unplaced(settings, folder) for folder in _data_folder(settings)]
-    names = {found.dataset for listing in listings for found in _find(listing)}
+    names = {found.dataset for found in _find(listings)}
     names |= {name for name, dataset in settings.datasets.items() if dataset.path}
     if not names:
         raise _nothing_found(listings)
@@ -56,7 +61,7 @@ def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = 
         else _unplaced(settings, folder)
         for folder in dict.fromkeys(folders)
     ]
-    found = [each for listing in listings for each in _find(listing)]
+    found = _find(listings)
     if not found:
         raise _nothing_found(listings)
     if dataset not in (names := {each.dataset for each in found}):
@@ -78,13 +83,13 @@ class Finder:
     def under(self, folder: str) -> list[Found]:
         """What a data folder holds, apart from the datasets that have a `path`."""
         if folder not in self._found:
-            self._found[folder] = list(_find(_unplaced(self._settings, folder, self._walk(folder, None))))
+            self._found[folder] = _find([_unplaced(self._settings, folder, self._walk(folder, None))])
         return self._found[folder]
 
     def placed(self, folder: str, dataset: str) -> list[Found]:
         """What one folder of a dataset's `path` holds."""
         files = self._walk(folder, self._settings.dataset(dataset).storage_options)
-        return list(_find(Listing(folder, files, self._settings.datasets, dataset)))
+        return _find([Listing(folder, files, self._settings.datasets, dataset)])
 
     def _walk(self, folder: str, options: storage.Options) -> list[str]:
         if folder not in self._files:
@@ -124,9 +129,27 @@ def _list(root: str, options: storage.Options) -> list[str]:
         raise RobomindError(f"{root} cannot be listed: {error}. Check the path and its permissions.") from error
 
 
-def _find(listing: Listing) -> Iterator[Found]:
-    for format in FORMATS:
-        yield from source(format).find(listing)
+def _find(listings: list[Listing]) -> list[Found]:
+    """Other formats than `ALWAYS_FOUND` count beside those only as datasets of their own that the settings name."""
+    certain, others = [], []
+    for listing in listings:
+        chosen = {name: settings.source_format for name, settings in listing.datasets.items()}
+        if (only := chosen.get(listing.dataset or "")) and only not in FORMATS:
+            raise unknown("format", only, FORMATS, 'A format of your own is written "module:Class".')
+        for format in [only] if only else FORMATS:
+            taken: set[str] = set()
+            for found in source(format).find(listing):
+                if chosen.get(found.dataset) not in (None, format):
+                    continue
+                taken.update(found.taken)
+                if format in ALWAYS_FOUND or chosen.get(found.dataset):
+                    certain.append(found)
+                else:
+                    others.append((found, found.dataset in listing.datasets))
+            if taken:
+                listing = replace(listing, files=[file for file in listing.files if file not in taken])
+    names = {found.dataset for found in certain}
+    return certain + [found for found, is_named in others if found.dataset not in names and (is_named or not names)]
 
 
 def _nothing_found(listings: list[Listing]) -> NoSources:

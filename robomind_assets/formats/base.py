@@ -2,10 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -35,11 +35,13 @@ class Found:
     """Part of a dataset. Finding it is cheap; `raw_files` takes the fingerprints, once the dataset is built.
 
     Where that reads or fetches files, `watched` names those that the sensor should look at instead.
+    `taken` are the files that another format would claim as well.
     """
 
     dataset: str
     raw_files: Callable[[], Iterable[RawFile]]
     watched: Sequence[str] | None = field(default=None, kw_only=True)
+    taken: Collection[str] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Description:
     fps: float | None = None
     instruction: str | None = None
     signals_digest: str = ""
+    success: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Labels:
 
 
 class Source(Protocol):
-    """A source format: a module with these functions, named in `sources.FORMATS`.
+    """A source format: a module with these functions, named in `formats.FORMATS`.
 
     Any of them raises `BadEpisode` for a fault of one episode, and `RobomindError` for one that must stop the run.
     """
@@ -94,6 +97,22 @@ class Source(Protocol):
         self, raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettings
     ) -> AbstractContextManager[Episode]:
         """The episode's data. Leaving the context fails if the files changed meanwhile. Runs in a worker."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a source holds, with either `settings` to start from or the `obstacle` that no settings overcome."""
+
+    tree: list[str]
+    settings: str | None = None
+    obstacle: str | None = None
+
+
+@runtime_checkable
+class Surveyor(Protocol):
+    """A format whose sources hold more than is read of them. `robomind inspect` shows the choice."""
+
+    def survey(self, raw: RawFile, dataset: str, settings: DatasetSettings) -> Survey: ...
 
 
 def identifying_signals(layout: Layout) -> list[Signal]:

@@ -1,10 +1,11 @@
 """What a build would find at a path and store of it. The warehouse and the sources are left as they are."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from robomind_assets import formats, storage
-from robomind_assets.formats.base import Labels, dataset_name
+from robomind_assets.formats.base import Labels, Surveyor, dataset_name
 from robomind_assets.formats.colour_check import ColourCheck, check_colours
 from robomind_assets.formats.hdf5.paths import SUFFIXES
 from robomind_assets.formats.hdf5.starter import survey
@@ -32,7 +33,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Inspection:
-    """Either a sample, or the problem, the file's tree and settings to start from."""
+    """A sample or else the problem, perhaps with what the source holds and settings to start from."""
 
     dataset: str
     episodes: int
@@ -79,9 +80,19 @@ def _inspect_or_explain(name: str, settings: Settings, pictures: Path | None) ->
         files = formats.raw_files(settings, name)
         for format in dict.fromkeys(raw.format for raw in files):
             formats.source(format).check([raw for raw in files if raw.format == format], None, settings.dataset(name))
-        return _inspect(name, files, settings, pictures)
+        return _with_survey(_inspect(name, files, settings, pictures), files, settings)
     except RobomindError as error:
         return Inspection(name, len(files), sum(raw.size_bytes for raw in files), problem=str(error))
+
+
+def _with_survey(found: Inspection, files: list[RawFile], settings: Settings) -> Inspection:
+    sampled = [raw for raw in files if found.sample and raw.episode_key == found.sample.episode_key]
+    for raw in sampled or files[:MOST_EPISODES_TRIED]:
+        if isinstance(source := formats.source(raw.format), Surveyor):
+            with suppress(BadEpisode):
+                surveyed = source.survey(raw, found.dataset, settings.dataset(found.dataset))
+                return replace(found, tree=surveyed.tree, starter=surveyed.settings)
+    return found
 
 
 def _inspect(name: str, files: list[RawFile], everything: Settings, pictures: Path | None) -> Inspection:
@@ -95,7 +106,8 @@ def _inspect(name: str, files: list[RawFile], everything: Settings, pictures: Pa
             problem = problem or f"{raw.path}: {error}"
             all_unknown &= isinstance(error, UnknownLayout)
             continue
-        labels = source.labeller(settings)(raw)
+        raw = replace(raw, source_layout=found.layout.text, signals_digest=found.signals_digest)
+        labels = source.labeller(settings)(replace(raw, source_instruction=found.instruction))
         instruction = found.instruction or labels.instruction
         sample = Sample(raw.episode_key, found.frame_count, found.fps, instruction, labels, found.layout)
         if storage.is_remote(raw.path) and not pictures:

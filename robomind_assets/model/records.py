@@ -74,7 +74,7 @@ class RawFile(Record):
 
     table = "raw_files"
     episode_key: Annotated[str, "The name that the episode first had. It stays when the source moves"]
-    format: Annotated[str, "hdf5 or lerobot"]
+    format: Annotated[str, "Such as hdf5, lerobot or ros"]
     path: Annotated[str, "Where the source was last seen"]
     size_bytes: int
     fingerprint: Annotated[str, "Changes when the source does"]
@@ -90,6 +90,7 @@ class RawFile(Record):
     signals_digest: Annotated[str, "Finds the recording again when its file moves"] = ""
     content_digest: Annotated[str, "Of signals and pictures, if the file had to be told from another"] = ""
     duplicate_of: Annotated[str | None, "The episode that this file is a second copy of. It is not stored"] = None
+    source_success: Annotated[bool, "False if the source itself says that the episode failed"] = True
     archive: Annotated[str, "The archive that it lies in, or its first part. `path` is where it would unpack to"] = ""
     packed_labels: Annotated[str, "What sidecars in that archive say of it, as JSON"] = ""
 

@@ -12,9 +12,13 @@ from robomind_assets.quality.measurements import make_span, repeats, runs
 CATCH_UP_FRAMES = 5
 
 
-def clock_spans(clock: Clock, ticks: Array, gap_frames: int) -> Iterator[Span]:
+def clock_spans(clock: Clock, ticks: Array, gap_frames: int, after_dropout: Array | None = None) -> Iterator[Span]:
+    """`after_dropout` marks the frames before which alignment left some out. However few, those are a gap."""
     seconds = ticks.reshape(len(ticks), -1)[:, 0].astype(np.float64) * clock.seconds_per_tick
     steps = np.diff(seconds)
+    dropouts = np.zeros(len(steps), bool) if after_dropout is None else after_dropout[1:]
+    for frame in np.flatnonzero(dropouts).tolist():
+        yield make_span("timestamp_gap", clock.signal, frame, frame + 1, steps[frame])
     for start, end in runs(steps < 0):
         if np.isfinite(back := seconds[start] - seconds[end + 1]):
             yield make_span("timestamp_reversal", clock.signal, start, end + 1, back)
@@ -35,7 +39,7 @@ def clock_spans(clock: Clock, ticks: Array, gap_frames: int) -> Iterator[Span]:
     if ticks.dtype.kind == "f":
         min_gap = max(min_gap, 2 * float(np.spacing(np.abs(ticks).max())) * clock.seconds_per_tick)
     late = seconds - period * np.arange(len(seconds))
-    for frame in np.flatnonzero(np.isfinite(steps) & (steps - period > min_gap)).tolist():
+    for frame in np.flatnonzero(np.isfinite(steps) & (steps - period > min_gap) & ~dropouts).tolist():
         before, after = (
             late[max(frame + 1 - CATCH_UP_FRAMES, 0) : frame + 1],
             late[frame + 1 : frame + 1 + CATCH_UP_FRAMES],

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robomind_assets.model.layout import ACTION, STATE, Array, Layout, Signal
+from robomind_assets.model.recording import AFTER_DROPOUT
 
 GRIPPER = re.compile(r"grip|hand|finger|thumb|claw|jaw|end_effector_(left|right)_position", re.IGNORECASE)
 POSE = re.compile(r"end_effector|eef|tcp|pose", re.IGNORECASE)
@@ -59,7 +60,7 @@ class SignalRoles:
     @property
     def signals(self) -> list[Signal]:
         """Those that the checks read."""
-        names = {*self.layout.recipe.signals, self.layout.clock and self.layout.clock.signal}
+        names = {*self.layout.recipe.signals, self.layout.clock and self.layout.clock.signal, AFTER_DROPOUT}
         names |= {signal.name for signal in (*self.body_signals, *(arm.signal for arm in self.arm_signals))}
         return [signal for signal in self.layout.signals if signal.name in names]
 

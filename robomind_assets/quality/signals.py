@@ -10,6 +10,7 @@ import numpy as np
 
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import STATE, Array
+from robomind_assets.model.recording import AFTER_DROPOUT
 from robomind_assets.model.records import Span
 from robomind_assets.quality.angles import sign_flips, unwrap_angles
 from robomind_assets.quality.clock import clock_spans
@@ -41,7 +42,9 @@ DELIBERATE_MOVE = 0.2
 def measure_signals(roles: SignalRoles, signals: Mapping[str, Array], limits: Quality) -> dict[str, Any]:
     """The signal columns of a `Measurement`."""
     clock = roles.layout.clock
-    spans = list(clock_spans(clock, signals[clock.signal], limits.gap_frames)) if clock else []
+    spans = (
+        list(clock_spans(clock, signals[clock.signal], limits.gap_frames, signals.get(AFTER_DROPOUT))) if clock else []
+    )
     recorded = _components(roles, signals)
     if recorded is None:
         return _columns(spans)

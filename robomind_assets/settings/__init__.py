@@ -77,6 +77,7 @@ class DatasetSettings(Robot):
 
     path: Strings = ()
     storage_options: dict[str, str | bool | float] = Field(default_factory=dict, repr=False, exclude=True)
+    format: str | None = None
     robot: str | None = None
     link: bool | None = None
     vector_format: Literal["parquet", "vortex"] | None = None
@@ -112,6 +113,11 @@ class DatasetSettings(Robot):
     def derived_names(self) -> list[str]:
         """Of what these settings add to a release, as the ledger has them."""
         return [*self.functions, *([EMBEDDING] if self.similarity else [])]
+
+    @property
+    def source_format(self) -> str | None:
+        """The package that reads the dataset, if the settings say."""
+        return "own" if ":" in (self.format or "") else self.format
 
     @property
     def robot_overrides(self) -> dict[str, Any]:

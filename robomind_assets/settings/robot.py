@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from robomind_assets.model.layout import CameraSlot, ColourOrder, RecordedRotation, Side
 from robomind_assets.settings.base import Section, Strings
@@ -64,6 +72,13 @@ class Robot(Section):
     fps: PositiveFloat = 30.0
     timestamps: OnePath | None = None
     instruction: str | None = None
-    align: Literal["exact", "resample"] = "exact"
+    align: Literal["exact", "resample", "nearest", "previous", "interpolate"] = "exact"
+    align_to: PositiveFloat | OnePath | None = None
+    tolerance: NonNegativeFloat | dict[str, NonNegativeFloat] | None = None
+    clocks: dict[str, OnePath] = Field(default_factory=dict)
+    joints: Names = ()
+    upside_down: bool | None = None
+    episode_column: str | None = None
+    order_column: str | None = None
     arms: dict[Side, ArmSettings] = Field(default_factory=dict)
     camera_slots: dict[CameraSlot, Strings] = Field(default_factory=dict)

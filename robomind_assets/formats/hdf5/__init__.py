@@ -8,12 +8,13 @@ from robomind_assets import storage
 from robomind_assets.formats.arms import with_arms_and_slots
 from robomind_assets.formats.base import Description, Labels
 from robomind_assets.formats.hdf5 import clock, pictures, robots
-from robomind_assets.formats.hdf5.describe import FULL_RATE, aligned, describe, positions
+from robomind_assets.formats.hdf5.describe import aligned, describe, positions
 from robomind_assets.formats.hdf5.file import open_file, reading
 from robomind_assets.formats.hdf5.paths import find
 from robomind_assets.formats.hdf5.sidecars import Labeller
 from robomind_assets.model.errors import UnreadableEpisode
 from robomind_assets.model.layout import Episode, Layout, PictureStream
+from robomind_assets.model.recording import FULL_RATE
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import Robot

@@ -14,11 +14,11 @@ from robomind_assets.formats.hdf5.links import Tree
 from robomind_assets.formats.hdf5.paths import RobomindPath
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Camera, Clock, ColourOrder, Layout, Recipe, Signal
+from robomind_assets.model.recording import FULL_RATE
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import Robot
 
-FULL_RATE = "full_rate/"
 RESAMPLED = "frame i of T takes sample floor(i * N / T) of a stream of N"
 MAX_SIGNAL_BYTES = 64 * 2**20
 EMBEDDING, EMBEDDING_SHAPE = "language_distilbert", (1, 1, 768)
@@ -32,7 +32,7 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
         datasets, unreadable = _readable(file, tree, robot)
         numeric = {path: signal for path, dataset in datasets.items() if (signal := _signal(path, dataset))}
         recipe = robots.recipe(robot, numeric)
-        cameras = _cameras(file, datasets, robot)
+        cameras = _cameras(file, datasets, robot, named_by_group=name == robots.ROBOTWIN)
         unused = datasets.keys() - {camera.source for camera in cameras}
         # Pictures that are reached through a linked group also lie under their own path.
         pictured = [datasets[camera.source] for camera in cameras if camera.source in tree.aliases]
@@ -167,7 +167,7 @@ def _signal(path: str, dataset: h5py.Dataset) -> Signal | None:
     return None
 
 
-def _cameras(file: File, datasets: Mapping[str, h5py.Dataset], robot: Robot) -> list[Camera]:
+def _cameras(file: File, datasets: Mapping[str, h5py.Dataset], robot: Robot, named_by_group: bool) -> list[Camera]:
     cameras = []
     kinds: dict[Literal["colour", "depth"], tuple[str, ...]] = {"colour": robot.cameras, "depth": robot.depth}
     for kind, patterns in kinds.items():
@@ -182,6 +182,8 @@ def _cameras(file: File, datasets: Mapping[str, h5py.Dataset], robot: Robot) -> 
                 raise written.never_written(path, stored)
             leaf = path.rpartition("/")[2]
             name = (leaf if leaves[leaf] == 1 else path.replace("/", "_")).replace(".", "_")
+            if named_by_group and path.count("/") == 2:
+                name = path.split("/")[1]
             order = _colour_order(file, robot, leaf) if kind == "colour" else "standard"
             cameras.append(pictures.describe(file, path, datasets[path], name, kind, order))
     if robot.cameras and not any(camera.kind == "colour" for camera in cameras):

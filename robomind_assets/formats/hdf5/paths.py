@@ -8,11 +8,12 @@ from functools import partial
 
 from robomind_assets import storage
 from robomind_assets.formats.base import Found, Listing, dataset_name
+from robomind_assets.formats.hdf5.failures import FAILURES, by_robot
+from robomind_assets.formats.hdf5.robotwin import ROBOTWIN_FILE
 from robomind_assets.model.records import RawFile
 
 SUFFIXES = (".hdf5", ".h5")
 OUTCOMES = {"success_episodes": True, "failed_episodes": False}
-FAILURES = "failure_data"
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val"}
 RELEASE_FOLDER = re.compile(r"benchmark\d+_\d+\w*", re.IGNORECASE)
 ALOHA_FILE = re.compile(r"episode_\d+\.(hdf5|h5)", re.IGNORECASE)
@@ -66,9 +67,23 @@ def find(listing: Listing) -> Iterator[Found]:
     for path in listing.files:
         if path.lower().endswith(SUFFIXES) and (claimed := claim(path, listing)):
             keys[listing.dataset or dataset_name(claimed[0])].append((claimed[1], path))
+    if FAILURES in keys and not listing.dataset:
+        _split_failures(keys, listing)
     for name, episodes in keys.items():
         options = listing.datasets[name].storage_options if name in listing.datasets else None
         yield Found(name, partial(_fingerprint, episodes, options))
+
+
+def _split_failures(keys: dict[str, list[tuple[str, str]]], listing: Listing) -> None:
+    """A dataset for each robot, if there are several. One that was built from the whole folder keeps all its files."""
+    episodes = keys[FAILURES]
+    robots = by_robot(sorted(printable(path) for _, path in episodes), None)
+    for robot, paths in robots.items():
+        if len(robots) > 1 or f"{FAILURES}_{robot}" in listing.datasets:
+            own = set(paths)
+            keys[f"{FAILURES}_{robot}"] = [(key, path) for key, path in episodes if printable(path) in own]
+            if FAILURES not in listing.datasets:
+                keys.pop(FAILURES, None)
 
 
 def claim(path: str, listing: Listing) -> tuple[str, str] | None:
@@ -83,6 +98,8 @@ def claim(path: str, listing: Listing) -> tuple[str, str] | None:
         described = listing.datasets.get(dataset_name(parts[i]))
         if described and (described.state or described.robot):
             return parts[i], "/".join(parts[i:])
+    if robotwin := ROBOTWIN_FILE.fullmatch(path):
+        return robotwin["setting"], "/".join(parts[-4:])
     return (parts[-2], "/".join(parts[-2:])) if ALOHA_FILE.fullmatch(parts[-1]) else None
 
 

@@ -14,7 +14,7 @@ from robomind_assets.model.layout import Recipe, Signal, Slice
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE, Robot
 
-CUSTOM = "custom"
+CUSTOM, ROBOTWIN = "custom", "robotwin"
 
 
 @cache
@@ -41,7 +41,9 @@ def identify(signals: Mapping[str, Signal], folder: str, settings: DatasetSettin
     """The name of the robot whose layout these signals have. Its folder's name breaks ties between look-alikes."""
     if settings.robot:
         return settings.robot
-    robots = built_in()
+    # Settings that describe RoboTwin's files in full keep the camera names and the colour order that they give.
+    is_described = settings.state and settings.action and settings.cameras
+    robots = {name: robot for name, robot in built_in().items() if not (name == ROBOTWIN and is_described)}
     for name in (folder, *robots):
         if name in robots and _fits(robots[name], signals, strictly=name != folder):
             return name
@@ -110,5 +112,9 @@ def _component_names(signal: Signal) -> list[str]:
 
 def check(settings: DatasetSettings) -> None:
     configured(settings.robot or CUSTOM, settings)
+    if settings.align not in ("exact", "resample") or settings.align_to or settings.tolerance is not None:
+        raise RobomindError("Aligning HDF5 streams by time needs their `clocks`. Set those in robomind.toml.")
+    if settings.upside_down:
+        raise RobomindError("`upside_down` is only for files of many demos, or with `clocks`. Correct robomind.toml.")
     if NEXT_STATE in settings.action and len(settings.action) > 1:
         raise RobomindError(f'`action` is either "{NEXT_STATE}" or a list of signals, not both. Correct robomind.toml.')

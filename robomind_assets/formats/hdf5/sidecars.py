@@ -8,6 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError, field_validator
 
 from robomind_assets import storage
 from robomind_assets.formats.base import Labels
+from robomind_assets.formats.hdf5 import robotwin
 from robomind_assets.formats.hdf5.paths import SPLITS, RobomindPath
 from robomind_assets.formats.sheets import read_csv
 from robomind_assets.model.errors import RobomindError, first_problem
@@ -30,6 +31,8 @@ class Labeller:
 
     def __call__(self, raw: RawFile) -> Labels:
         place = RobomindPath.of(raw.path)
+        if place is None and robotwin.is_episode(raw):
+            return robotwin.labels(raw.path, self._read_description)
         if place is None:
             *_, above, folder, _ = ["", "", *raw.path.split("/")]
             split = SPLITS.get(folder.lower())

@@ -3,12 +3,12 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
 
 import h5py
 import numpy as np
 
 from robomind_assets import storage
+from robomind_assets.formats.base import Survey
 from robomind_assets.formats.hdf5.file import File, open_file, reading
 
 STATE_WORDS, ACTION_WORDS = "state|qpos|joint|proprio|pos", "action|command|cmd|target|ctrl"
@@ -16,15 +16,6 @@ CLOCK_WORDS = "time|stamp|clock"
 DEMO_GROUP = re.compile(r"([^/]+/)?(demo|episode|ep|traj|trajectory|rollout)_?\d+/", re.IGNORECASE)
 SMALLEST_PADDED_PICTURE = 256
 ROWS_COMPARED = 100
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Either `settings` to start from, or the `obstacle` that no settings overcome."""
-
-    tree: list[str]
-    settings: str | None = None
-    obstacle: str | None = None
 
 
 def survey(path: str, dataset: str, folder: str | None, options: storage.Options) -> Survey:
@@ -38,13 +29,13 @@ def survey(path: str, dataset: str, folder: str | None, options: storage.Options
         if len(demos) > 1:
             return Survey(
                 [line for line in tree if line.startswith(demos[0])],
-                obstacle=f"{path} holds {len(demos)} episodes ({demos[0]}, {demos[1]}, ...), and many episodes in one "
-                "file are not supported. Write each group to a file of its own, and inspect those.",
+                obstacle=f"{path} holds {len(demos)} episodes ({demos[0]}, {demos[1]}, ...), and only groups called "
+                "data/demo_<N> are built in. Read these with a format of your own: see docs/recordings.md.",
             )
         filled = {name: each for name, each in datasets.items() if each.ndim and each.size}
         lengths = Counter(map(len, filled.values())).most_common(1)
         streams = {name: each for name, each in filled.items() if len(each) == lengths[0][0]}
-        pictures = [name for name, each in streams.items() if _holds_pictures(name, each)]
+        pictures = [name for name, each in streams.items() if holds_pictures(name, each)]
         clocks = [name for name in _named_like(CLOCK_WORDS, list(streams)) if _is_clock(file.dataset(name))]
         signals = [name for name, each in streams.items() if name not in pictures + clocks and each.dtype.kind == "f"]
         action = _named_like(ACTION_WORDS, signals)
@@ -96,7 +87,7 @@ def _type_name(dataset: h5py.Dataset) -> str:
     return str(dataset.dtype) if element is None else f"variable-length {getattr(element, '__name__', element)}"
 
 
-def _holds_pictures(name: str, dataset: h5py.Dataset) -> bool:
+def holds_pictures(name: str, dataset: h5py.Dataset) -> bool:
     if dataset.ndim > 2 and "depth" in name.lower():
         return True
     if dataset.ndim == 1:

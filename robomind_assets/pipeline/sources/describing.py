@@ -59,6 +59,7 @@ def describe(settings: DatasetSettings, raw: RawFile) -> RawFile:
         source_layout=found.layout.text,
         source_instruction=found.instruction,
         source_fps=found.fps,
+        source_success=found.success,
         signals_digest=found.signals_digest,
     )
 

@@ -1,0 +1,56 @@
+"""What the three kinds of bag file have in common.
+
+They are walked record by record, not through their indexes: a killed recorder leaves none, and one for an hour of
+messages takes more memory than the rest of a build.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
+
+from robomind_assets.formats.arrays.errors import COPY_AGAIN
+from robomind_assets.model.errors import BadEpisode
+
+MAX_RECORD_BYTES = 2**28
+# The `chunk` of a message that lies uncompressed in its file.
+IN_FILE = -1
+
+
+class Topic(NamedTuple):
+    """`encoding` is that of its messages, such as "ros1" or "cdr". Older ROS 2 bags have no `definition`."""
+
+    name: str
+    type: str
+    encoding: str
+    definition: str = ""
+
+
+class Sink(Protocol):
+    """Takes one topic's messages, of which it needs only the first `wanted_bytes`."""
+
+    wanted_bytes: int
+
+    def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None: ...
+
+
+SinkFor: TypeAlias = Callable[[Topic], Sink]
+
+
+class Container(Protocol):
+    def scan(self, sink_for: SinkFor) -> None:
+        """Pass on every message, in the order of the file."""
+
+    def message(self, chunk: int, offset: int, length: int) -> bytes:
+        """A whole message, by what `scan` said of its place."""
+
+
+class EndsEarly(Exception):
+    """The records stop in the middle of one, or turn into zeros."""
+
+
+def cut_short() -> BadEpisode:
+    return BadEpisode(f"The file is cut short or damaged, though its recorder had closed it. {COPY_AGAIN}")
+
+
+def refuse_oversize(length: int) -> None:
+    if length > MAX_RECORD_BYTES:
+        raise BadEpisode(f"A record of the file claims {length:,} bytes, past the limit of 256 MiB. {COPY_AGAIN}")

@@ -1,0 +1,184 @@
+"""What is kept of each topic while a bag is scanned: its numbers, where its pictures lie, or only its rate."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from robomind_assets import formats
+from robomind_assets.formats.ros import messages
+from robomind_assets.formats.ros.containers import MAX_RECORD_BYTES, Container, Topic
+from robomind_assets.model.errors import BadEpisode
+from robomind_assets.model.layout import Array
+
+MAX_COMPONENTS = 1024
+
+
+class Counted:
+    """A topic that is not read."""
+
+    wanted_bytes = 0
+
+    def __init__(self, topic: Topic) -> None:
+        self.topic, self.count, self.first, self.last = topic, 0, 0, 0
+
+    def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None:
+        self.count, self.first, self.last = self.count + 1, self.first or received, received
+
+    @property
+    def rate(self) -> float:
+        return (self.count - 1) * 1e9 / (self.last - self.first) if self.last > self.first else 0.0
+
+
+class Text(Counted):
+    wanted_bytes = MAX_RECORD_BYTES
+    text = ""
+
+    def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None:
+        super().add(received, data, chunk, offset, length)
+        self.text = self.text or messages.decode(self.topic, data).data.strip()
+
+
+class Timed(Counted):
+    """Keeps each message's time of receipt and its stamp, which is zero if it has none."""
+
+    def __init__(self, topic: Topic) -> None:
+        super().__init__(topic)
+        self.received, self.stamps = array("q"), array("q")
+
+    def add_time(self, received: int, stamp: int) -> None:
+        self.count, self.first, self.last = self.count + 1, self.first or received, received
+        self.received.append(received)
+        self.stamps.append(stamp)
+
+
+class Pictures(Timed):
+    """`files` are those opened so far. The last is the one that is being scanned."""
+
+    wanted_bytes = messages.STAMP_BYTES
+
+    def __init__(self, topic: Topic, files: Sequence[Container]) -> None:
+        super().__init__(topic)
+        self._files, self._places = files, array("q")
+
+    def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None:
+        self.add_time(received, messages.stamp(self.topic, data))
+        self._places.extend((len(self._files) - 1, chunk, offset, length))
+
+    def message(self, index: int) -> Any:
+        file, *place = self._places[4 * index : 4 * index + 4]
+        return messages.decode(self.topic, self._files[file].message(*place))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Array | memoryview:
+        return messages.picture(self.topic, self.message(index))
+
+
+@dataclass
+class _Rows:
+    """The messages that have one list of components: their numbers in the topic, and their values end to end."""
+
+    messages: "array[int]" = field(default_factory=lambda: array("i"))
+    values: bytearray = field(default_factory=bytearray)
+
+
+@dataclass(frozen=True)
+class _Template:
+    """A joint state as bytes. Another that has the same `fixed` bytes has its values in the same `spans`."""
+
+    fixed: list[tuple[int, bytes]]
+    spans: list[tuple[_Rows, int, int]]
+
+    @classmethod
+    def of(cls, data: bytes, signals: Sequence[tuple[_Rows, Array]]) -> "_Template | None":
+        """None unless the decoded values are views of the message."""
+        origin, position = np.frombuffer(data, np.uint8).ctypes.data, messages.STAMP_BYTES
+        template = cls([], [])
+        for rows, values in signals:
+            start = values.ctypes.data - origin
+            if not position <= start <= len(data) - values.nbytes or values.dtype != np.float64:
+                return None
+            template.fixed.append((position, data[position:start]))
+            template.spans.append((rows, start, position := start + values.nbytes))
+        template.fixed.append((position, data[position:]))
+        return template
+
+    def take(self, data: bytes, number: int) -> bool:
+        for position, fixed in self.fixed:
+            if not data.startswith(fixed, position):
+                return False
+        for rows, start, stop in self.spans:
+            rows.messages.append(number)
+            rows.values += data[start:stop]
+        return True
+
+
+class Numbers(Timed):
+    """Decoding a joint state's names costs far more than the rest, so that is done only when they change."""
+
+    wanted_bytes = MAX_RECORD_BYTES
+
+    def __init__(self, topic: Topic) -> None:
+        super().__init__(topic)
+        self._rows: dict[tuple[str, tuple[str, ...]], _Rows] = {}
+        self._templates: dict[int, _Template | None] = {}
+        self._has_header: bool | None = None
+
+    def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None:
+        if not ((template := self._templates.get(length)) and template.take(data, self.count)):
+            self._decode(data)
+        self.add_time(received, messages.stamp(self.topic, data) if self._has_header else 0)
+
+    def _decode(self, data: bytes) -> None:
+        message, signals = messages.decode(self.topic, data), []
+        if self._has_header is None:
+            self._has_header = messages.has_header(message)
+        for suffix, names, values in messages.numbers(self.topic, message):
+            if (rows := self._rows.get((suffix, names))) is None:
+                if len(names) > MAX_COMPONENTS or len(set(names)) < len(names):
+                    raise BadEpisode(
+                        f"{self.topic.name} names a joint twice, or holds more than {MAX_COMPONENTS:,} numbers in a "
+                        "message. Leave it out in robomind.toml."
+                    )
+                rows = self._rows[suffix, names] = _Rows()
+            rows.messages.append(self.count)
+            rows.values += values.astype("=f8", copy=False).data.cast("B")
+            signals.append((rows, values))
+        if self.topic.type == messages.JOINT_STATE:
+            self._templates[len(data)] = _Template.of(data, signals)
+
+    def forget_values(self) -> None:
+        """The bag's files keep their sinks for as long as pictures are read."""
+        self._rows, self._templates = {}, {}
+
+    @property
+    def has_joints(self) -> bool:
+        return self.topic.type in (messages.JOINT_STATE, messages.TRAJECTORY)
+
+    def components(self, suffix: str = "") -> list[str]:
+        """Joints are sorted by name, since their order in the messages can change."""
+        names = list(dict.fromkeys(name for own, names in self._rows if own == suffix for name in names))
+        return sorted(names, key=formats.natural_order) if self.has_joints else names
+
+    def values(self, suffix: str, components: Sequence[str]) -> Array:
+        """A row for each message, with NaN for what it does not hold."""
+        parts = [(names, rows) for (own, names), rows in self._rows.items() if own == suffix]
+        if len(parts) == 1 and sorted(parts[0][0]) == sorted(components) and len(parts[0][1].messages) == self.count:
+            # The columns are put in order where they are, since an hour of them is large.
+            names, rows = parts[0]
+            whole, order = np.frombuffer(rows.values).reshape(self.count, -1), list(map(names.index, components))
+            for block in np.array_split(whole, -(-self.count // 2**14)):
+                block[:] = block[:, order]
+            self._rows[suffix, tuple(components)] = self._rows.pop((suffix, names))
+            return whole
+        table = np.full((self.count, len(components)), np.nan)
+        for names, rows in parts:
+            values, at = np.frombuffer(rows.values).reshape(-1, len(names)), np.asarray(rows.messages)
+            for column, name in enumerate(components):
+                if name in names:
+                    table[at, column] = values[:, names.index(name)]
+        return table
