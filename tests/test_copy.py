@@ -15,7 +15,7 @@ from robomind_assets.maintenance.copy import command, records
 from robomind_assets.maintenance.verify.command import verify
 from tests import inputs, oracle
 from tests.equality import assert_same_dataset
-from tests.factories import AGILEX, FRONT, Project, robomind
+from tests.factories import AGILEX, CHECKOUT, FRONT, Project, robomind
 
 ONE_CAMERA = {"cameras": ["camera_front"]}
 COLUMNS = """
@@ -145,6 +145,17 @@ def test_linked_video_and_raw_pixels_are_copied(tmp_path, pictures):
     shutil.rmtree(project.data)
     assert_verifies(tmp_path / "copy", "cups")
     np.testing.assert_equal({k: np.asarray(v) for k, v in rm.open(tmp_path / "copy").episode(1).items()}, expected)
+
+
+def test_a_warehouse_of_version_0_1_is_copied(tmp_path):
+    shutil.unpack_archive(CHECKOUT / "tests" / "warehouses" / "format-1.tar.xz", tmp_path / "old", filter="data")
+    warehouse = next((tmp_path / "old").rglob("*.db")).parent
+    for name in rm.datasets(warehouse):
+        data = rm.open(warehouse, name)
+        if data.episodes()["linked_path"].null_count == len(data.episodes()):
+            command.copy_release(settings.load(warehouse=warehouse, workers=2), data.source, tmp_path / "copy")
+            assert rm.open(tmp_path / "copy", name).episodes().equals(data.episodes())
+    assert_verifies(tmp_path / "copy", rm.datasets(tmp_path / "copy")[0])
 
 
 def test_samples_nest_and_take_their_share_of_each_split():

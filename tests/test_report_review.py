@@ -9,7 +9,9 @@ import h5py
 import pytest
 
 import robomind_assets as rm
+from robomind_assets import settings
 from robomind_assets.maintenance.status import status
+from robomind_assets.pipeline.dataset_report import write_report
 from tests.factories import AGILEX, Project, robomind
 from tests.test_report import report
 from tests.test_report_page import IN_A_BROWSER, browser, expect, expect_frame, expect_rows, page  # noqa: F401 (fixtures)
@@ -177,14 +179,17 @@ def test_search_finds_findings_and_own_columns(made, page):
 
 def test_without_a_settings_file_the_lines_keep_the_stored_settings(project, page):
     path = project.add("a", depth=False, cameras=["camera_front"])
-    project.configure('fps = 25\ncuration = { trim = { "*" = [1, 9] } }')
+    code = "import robomind_assets as rm\n@rm.column(inputs=['action'], version=1)\ndef same(e): return e['action']"
+    (project.root / "reviewed_columns.py").write_text(code)
+    project.configure('fps = 25\ncolumns = ["reviewed_columns:same"]\ncuration = { trim = { "*" = [1, 9] } }')
     project.build()
     project.config.unlink()
-    url = robomind("report", "--warehouse", project.warehouse, "--workers", 1).stdout.split()[-1]
+    url = write_report(settings.load(warehouse=project.warehouse, workers=2), project.open().source).url
     page.goto(f"{url}#episodes")
     tick(page, 0).check()
     rules = {"trim": {"*": [1, 9]}, "exclude": [project.key(path)]}
     assert tomllib.loads(dialog_lines(page)) == {"datasets": {AGILEX: {"fps": 25, "curation": rules}}}
+    assert '# columns = ["reviewed_columns:same"]' in page.locator("#exclusion-lines").input_value()
 
 
 def test_a_demo_user_can_follow_the_dialog_and_run_the_demo_again(page, tmp_path):

@@ -75,13 +75,16 @@ const ticks = (() => {
   }
 
   function lines() {
-    const { curation: { exclude: _, ...rules } = {}, ...others } = report.settings.stored;
+    const { curation: { exclude: _, ...rules } = {}, columns = null, checks = null, ...others } = report.settings.stored;
+    // A warehouse may be someone else's, so the code that it names is not run unless the user asks for it.
+    const code = tomlPairs({ columns, checks }).map((line) => `# ${line}  # Uncomment to keep these. It runs their code.`);
+    const settings = [...tomlPairs(others), ...code];
     const table = `datasets.${tomlKey(report.dataset)}`;
     const kept = report.excludes.filter((pattern) => !byKey.has(pattern) || has(pattern));
     const more = added().sort((a, b) => a.index - b.index);
     const why = (episode) => (episode.kinds.length ? `  # ${episode.kinds.join(", ")}` : "");
     return [
-      ...(tomlPairs(others).length ? [`[${table}]`, ...tomlPairs(others), ""] : []),
+      ...(settings.length ? [`[${table}]`, ...settings, ""] : []),
       `[${table}.curation]`,
       ...tomlPairs(rules),
       "exclude = [",
