@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from robomind_assets.defs.declaration import dataset_asset
     from robomind_assets.defs.factory import definitions
     from robomind_assets.model.declarations import Finding, check, column
+    from robomind_assets.model.recording import Entry, Format, Recording
     from robomind_assets.reading import Dataset, datasets, open
     from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
     from robomind_assets.training.mixture import Mixture as mix
@@ -25,9 +26,12 @@ if TYPE_CHECKING:
 __all__ = [
     "ActionSpace",
     "Dataset",
+    "Entry",
     "Finding",
+    "Format",
     "LeRobotMeta",
     "Normalizer",
+    "Recording",
     "RobomindError",
     "build",
     "check",
@@ -44,9 +48,12 @@ __all__ = [
 _LAZY = {
     "ActionSpace": "dataset.spaces.action_space:ActionSpace",
     "Dataset": "reading:Dataset",
+    "Entry": "model.recording:Entry",
     "Finding": "model.declarations:Finding",
+    "Format": "model.recording:Format",
     "LeRobotMeta": "dataset.lerobot.meta:Meta",
     "Normalizer": "dataset.normalizer:Normalizer",
+    "Recording": "model.recording:Recording",
     "build": "building:build",
     "check": "model.declarations:check",
     "column": "model.declarations:column",

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import robomind_assets as rm
-from robomind_assets import settings
+from robomind_assets import settings, user_code
 from robomind_assets.defs.factory import asset_graph
 from robomind_assets.model.declarations import Declaration
 from robomind_assets.model.layout import Signal
-from robomind_assets.pipeline.derived import user_code, user_values
+from robomind_assets.pipeline.derived import user_values
 from robomind_assets.pipeline.lerobot_export import export_lerobot
 from tests import faults, oracle
 from tests.factories import AGILEX, CHECKOUT, FRONT, Project

@@ -16,7 +16,7 @@ from robomind_assets.model.records import RawFile
 from robomind_assets.settings import Settings
 
 # A format sees only the files that those before it have not taken.
-FORMATS = ("clocked", "demos", "hdf5", "archive", "lerobot", "ros", "rlds", "tables")
+FORMATS = ("clocked", "demos", "hdf5", "archive", "lerobot", "ros", "rlds", "tables", "own")
 # These are datasets wherever they lie. Beside them, a bag or the like may as well be a log or a calibration.
 ALWAYS_FOUND = ("hdf5", "archive", "lerobot")
 LOOKED_FOR = (
@@ -135,7 +135,7 @@ def _find(listings: list[Listing]) -> list[Found]:
     for listing in listings:
         chosen = {name: settings.source_format for name, settings in listing.datasets.items()}
         if (only := chosen.get(listing.dataset or "")) and only not in FORMATS:
-            raise unknown("format", only, FORMATS, 'A format of your own is written "module:Class".')
+            raise unknown("format", only, FORMATS[:-1], 'A format of your own is written "module:Class".')
         for format in [only] if only else FORMATS:
             taken: set[str] = set()
             for found in source(format).find(listing):

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache, partial
 from types import GeneratorType
 from typing import Any
 
-from robomind_assets import storage
+from robomind_assets import storage, user_code
 from robomind_assets.dataset.columns import ALWAYS, ON_REQUEST
 from robomind_assets.dataset.lerobot.meta import CONTROL_FEATURES
 from robomind_assets.dataset.own_columns import RESERVED_NAMES
@@ -22,7 +22,7 @@ from robomind_assets.model.errors import BadEpisode, RobomindError, unknown
 from robomind_assets.model.layout import ACTION, STATE, Array, Layout, Signal, digest
 from robomind_assets.model.records import EMBEDDING
 from robomind_assets.pipeline.curation import labels
-from robomind_assets.pipeline.derived import user_code, user_values
+from robomind_assets.pipeline.derived import user_values
 from robomind_assets.pipeline.derived.derivation import Derivation, Output, Workspace
 from robomind_assets.pipeline.derived.results import Result, stored_values
 from robomind_assets.pipeline.derived.stage import Derived, derive, layouts_of, workspace_for

@@ -92,6 +92,14 @@ class DatasetSettings(Robot):
     curation: Curation = Curation()
     benchmark: Benchmark = Benchmark()
 
+    _code_folder: str | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        if self.source_format == "own" and not (self.path and re.fullmatch(r"\w+(\.\w+)*:\w+", self.format or "")):
+            raise ValueError('a format of your own is written "MODULE:CLASS", and needs a `path`')
+        return self
+
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         names = [reference.partition(":")[2] for reference in (*self.columns, *self.checks)]
@@ -113,6 +121,11 @@ class DatasetSettings(Robot):
     def derived_names(self) -> list[str]:
         """Of what these settings add to a release, as the ledger has them."""
         return [*self.functions, *([EMBEDDING] if self.similarity else [])]
+
+    @property
+    def code_folder(self) -> str | None:
+        """`Settings.code_folder` for a format of the user's own. It travels to the workers, and is never stored."""
+        return self._code_folder
 
     @property
     def source_format(self) -> str | None:
@@ -182,6 +195,9 @@ def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Sett
         settings._code_folders = dict.fromkeys(settings.datasets, str(Path.cwd()))
     elif file == find_file(config, None):
         settings._code_folders = dict.fromkeys(settings.datasets, str(folder))
+    for name, dataset in settings.datasets.items():
+        if dataset.source_format == "own":
+            dataset._code_folder = settings.code_folder(name)
     return settings
 
 

@@ -1,4 +1,4 @@
-"""Importing and calling users' functions. Callers pass only a folder that `Settings.code_folder` gave."""
+"""Importing and calling users' functions and formats. Callers pass only a folder that `Settings.code_folder` gave."""
 
 import importlib
 import sys
@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 
 from robomind_assets.media.clips import DamagedPicture
 from robomind_assets.model.declarations import DeclaredFunction
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.layout import digest
 
-PACKAGE = Path(__file__).parents[2]
+PACKAGE = Path(__file__).parent
 
 
 @dataclass
@@ -49,9 +50,9 @@ class _Imported:
 _imported = _Imported()
 
 
-def load(reference: str, folder: str) -> DeclaredFunction:
-    """The function that "module:name" stands for. The module is in `folder`, or else installed."""
-    module_name, _, name = reference.partition(":")
+def import_module(reference: str, folder: str) -> ModuleType:
+    """The module of "module:name". It is in `folder`, or else installed."""
+    module_name = reference.partition(":")[0]
     _imported.forget_unless_current(folder)
     if folder not in sys.path:
         sys.path.append(folder)  # For what the function imports when it runs. Last, so that it hides no library.
@@ -62,14 +63,19 @@ def load(reference: str, folder: str) -> DeclaredFunction:
     sys.path.insert(0, folder)
     try:
         with blamed(f"{reference} cannot be imported. Its module must be installed, or be in {folder}."):
-            module = importlib.import_module(module_name)
+            return importlib.import_module(module_name)
     finally:
         sys.path.remove(folder)
         sys.dont_write_bytecode = usual
         _imported.remember({new for new in set(sys.modules) - before if sys.modules[new]}, folder)
+
+
+def load(reference: str, folder: str) -> DeclaredFunction:
+    """The function that "module:name" stands for."""
+    module, name = import_module(reference, folder), reference.partition(":")[2]
     if not hasattr(module, name):
         declared = [key for key, value in vars(module).items() if isinstance(value, DeclaredFunction)]
-        raise unknown(f"function of {module_name}", name, declared)
+        raise unknown(f"function of {module.__name__}", name, declared)
     if not isinstance(function := getattr(module, name), DeclaredFunction):
         raise RobomindError(f"{reference} is not declared. Put @rm.column(...) or @rm.check(...) above it.")
     return function
@@ -88,9 +94,13 @@ def blamed(what: str) -> Iterator[None]:
     except DamagedPicture:
         raise
     except (Exception, SystemExit) as error:
-        shown = traceback.TracebackException.from_exception(error)
-        shown.stack[:] = [frame for frame in shown.stack if not _is_plumbing(frame.filename)]
-        raise RobomindError(f"{what}\n{''.join(shown.format()).rstrip()}") from None
+        raise RobomindError(f"{what}\n{own_traceback(error)}") from None
+
+
+def own_traceback(error: BaseException) -> str:
+    shown = traceback.TracebackException.from_exception(error)
+    shown.stack[:] = [frame for frame in shown.stack if not _is_plumbing(frame.filename)]
+    return "".join(shown.format()).rstrip()
 
 
 def _is_plumbing(file: str) -> bool:
