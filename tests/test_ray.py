@@ -24,6 +24,7 @@ from tests import oracle
 from tests.equality import assert_same_dataset, frames
 from tests.factories import AGILEX, CHECKOUT, Project
 from tests.s3_server import free_ports, upload
+from tests.test_user_columns import PROGRESS, write_code
 
 ray = pytest.importorskip("ray")
 psutil = pytest.importorskip("psutil")
@@ -46,18 +47,18 @@ class Cluster:
         self.stop = self._cluster.shutdown
 
     @contextmanager
-    def worker_node(self, **environment):
+    def worker_node(self, gpus=0, **environment):
         with pytest.MonkeyPatch.context() as patch:
             for name, value in environment.items():
                 patch.setenv(name, str(value))
-            node = self._add()
+            node = self._add(gpus)
         try:
             yield node
         finally:
             self._cluster.remove_node(node, allow_graceful=False)
 
-    def _add(self, **options):
-        return self._cluster.add_node(num_cpus=1, num_gpus=0, node_ip_address="127.0.0.1", **options)
+    def _add(self, gpus=0, **options):
+        return self._cluster.add_node(num_cpus=1, num_gpus=gpus, node_ip_address="127.0.0.1", **options)
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +105,20 @@ def test_ray_and_local_builds_are_equal_with_shared_files_and_deleted_rows(proje
     efforts = [oracle.joined(path, ["puppet/joint_effort_left", "puppet/joint_effort_right"]) for path in paths]
     oracle.assert_statistics(project.open().statistics()["action"], efforts)
     assert not list(project.warehouse.rglob(".ray-probe*"))
+
+
+def test_a_users_column_runs_on_ray_and_gets_the_gpu_that_it_asks_for(project, cluster, on_ray):
+    project.add("a")
+    on_gpu = """
+    @rm.column(inputs=["progress"], version="1", per="episode", gpu=True)
+    def device(episode):
+        return f"GPU {os.environ['CUDA_VISIBLE_DEVICES']} saw {len(episode['progress'])} frames"
+    """
+    write_code(project.root, PROGRESS, on_gpu)
+    project.configure('columns = ["my_lab.columns:progress", "my_lab.columns:device"]')
+    with cluster.worker_node(gpus=1):  # Ray takes the number on trust.
+        project.build(**on_ray)
+    assert project.open().episodes()["device"].to_pylist() == ["GPU 0 saw 12 frames"]
 
 
 def test_dagster_builds_and_exports_on_ray(project, cluster, monkeypatch):

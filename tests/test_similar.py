@@ -37,8 +37,12 @@ def near_duplicates(data):
 
 
 def changes(pictures):
+    return footage.changes(thumbnails(pictures))
+
+
+def thumbnails(pictures):
     small = (cv2.resize(picture, footage.DECODED_SIZE[::-1], interpolation=cv2.INTER_AREA) for picture in pictures)
-    return footage.changes(np.array(list(map(footage.thumbnail, small))))
+    return np.array(list(map(footage.thumbnail, small)))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -49,6 +53,16 @@ def test_footage_matches_at_the_true_shift_and_only_there(seed):
     assert footage.best_overlap(head, tail) == (start, 0, 60 - start - stop, pytest.approx(1, abs=1e-4))
     assert footage.best_overlap(tail, head)[:2] == (0, start)
     assert footage.best_overlap(head, changes(take(seed + 100))).correlation < 0.5
+
+
+def test_peaks_single_out_the_original_among_many_takes():
+    takes = [thumbnails(take(seed)) for seed in range(40)]
+    noise = np.random.default_rng(0).integers(-20, 20, takes[0][8:-5].shape)
+    originals, copies = (
+        np.stack(list(map(footage.peaks, group))) for group in (takes, [t[8:-5] + noise for t in takes])
+    )
+    assert footage.likeness_of_peaks(copies, originals).argmax(axis=1).tolist() == list(range(40))
+    assert not footage.peaks(takes[0][:1]).any()
 
 
 def test_still_footage_and_one_shared_flash_match_nothing():

@@ -21,8 +21,11 @@ from robomind_assets.pipeline.derived.stage import layouts_of
 from robomind_assets.quality import footage
 from robomind_assets.settings.similarity import Similarity
 
-METHOD = "mean of the last layer@1"
+METHOD = "mean of the last layer@2"
 THUMBNAILS = Signal(name="thumbnail", dtype="int16", shape=(footage.CELLS,), derived=METHOD)
+PEAKS = Signal(
+    name="thumbnail_peaks", dtype="float32", shape=(footage.PEAKS, footage.CELLS), derived=METHOD, per_episode=True
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Embedding(Derivation):
         if (camera := self.camera(layout)) is None:
             return {}
         # A list column's type is the same at any width.
-        made = (columns.signal(signal, vectors) for signal in (self.signal(1), THUMBNAILS))
+        made = (columns.signal(signal, vectors) for signal in (self.signal(1), THUMBNAILS, PEAKS))
         return {column: [columns.picture(camera), columns.link(camera)] for column in made}
 
     def definition(self, layout: Layout) -> dict[str, Any]:
@@ -72,7 +75,9 @@ class Embedding(Derivation):
         embedding = _unit(_unit(workspace.prepared(shown)).mean(axis=0, keepdims=True))
         # A frame with no sound picture repeats the one before.
         latest = np.maximum(sound.searchsorted(np.arange(episode.frame_count), "right") - 1, 0)
-        values = stored_values(THUMBNAILS, np.array(list(thumbnails.values()))[latest], episode.frame_count)
+        by_frame = np.array(list(thumbnails.values()))[latest]
+        values = stored_values(THUMBNAILS, by_frame, episode.frame_count)
+        values |= stored_values(PEAKS, footage.peaks(by_frame)[None], episode.frame_count)
         signal = self.signal(embedding.shape[1])
         return Output(values | stored_values(signal, embedding, episode.frame_count), Result(signal=signal).text)
 

@@ -1,6 +1,8 @@
-"""Copies that were trimmed or encoded again. Embeddings pick the candidates, and the footage decides.
+"""Copies that were trimmed or encoded again.
 
-An episode is compared when it is new, with its nearest neighbours of that time, and the ledger keeps its matches.
+A new episode's footage is compared with that of a few candidates, and the ledger keeps its matches. Candidates are
+the episodes with the nearest embeddings and, since heavy compression moves an embedding further than another take
+does, those whose largest movements are most alike.
 """
 
 import json
@@ -18,13 +20,14 @@ from robomind_assets.model.records import EMBEDDING, NEAR_DUPLICATE, DerivedStat
 from robomind_assets.pipeline.derived.backfill import Backfilled, backfill
 from robomind_assets.pipeline.derived.results import Result
 from robomind_assets.pipeline.derived.stage import Derived, derive
-from robomind_assets.pipeline.embeddings import THUMBNAILS, embedding_of
+from robomind_assets.pipeline.embeddings import PEAKS, THUMBNAILS, embedding_of
 from robomind_assets.quality import footage
 from robomind_assets.quality.measurements import WEIGHTS
 
 METHOD = "changes between frames@1"
-CANDIDATES = 32
-EPISODES_AT_ONCE = 256
+# By each of the two measures.
+CANDIDATES = 16
+EPISODES_AT_ONCE = 64
 
 
 class Match(NamedTuple):
@@ -122,7 +125,7 @@ def _with_candidates(build: BuildContext, groups: list[Group[StoredEpisode]]) ->
         group.first_row_id: rows
         for group, rows in build.map_groups("Reading embeddings", _embeddings, groups, light=True)
     }
-    embeddings = np.concatenate([read[group.first_row_id] for group in groups])
+    embeddings, peaks = map(np.concatenate, zip(*(read[group.first_row_id] for group in groups), strict=True))
     # Tasks are sent their candidates' files, without the other episodes in them.
     bare = {group.first_row_id: replace(group, episodes=[]) for group in groups}
     located = [(bare[group.first_row_id], episode) for group in groups for episode in group.episodes]
@@ -130,15 +133,18 @@ def _with_candidates(build: BuildContext, groups: list[Group[StoredEpisode]]) ->
     count = min(CANDIDATES + 1, len(located))
     for start in range(0, len(new), EPISODES_AT_ONCE):
         numbers = new[start : start + EPISODES_AT_ONCE]
-        nearest = np.argpartition(-(embeddings[numbers] @ embeddings.T), count - 1, axis=1)[:, :count]
-        for number, others in zip(numbers, np.sort(nearest).tolist(), strict=True):
+        measures = embeddings[numbers] @ embeddings.T, footage.likeness_of_peaks(peaks[numbers], peaks)
+        nearest = np.hstack([np.argpartition(-scores, count - 1, axis=1)[:, :count] for scores in measures])
+        for number, others in zip(numbers, nearest.tolist(), strict=True):
             episode = located[number][1]
-            yield _Compared(episode.row, episode.ledger, [located[other] for other in others if other != number])
+            yield _Compared(episode.row, episode.ledger, [located[other] for other in sorted(set(others) - {number})])
 
 
-def _embeddings(group: Group[StoredEpisode]) -> Array:
+def _embeddings(group: Group[StoredEpisode]) -> tuple[Array, Array]:
+    """With the episodes' peaks."""
     signals = ((episode, Result.of(episode.ledger, EMBEDDING).signal) for episode in group.episodes)
-    return np.stack([group.signals(episode, [signal])[EMBEDDING][0] for episode, signal in signals if signal])
+    read = [group.signals(episode, [signal, PEAKS]) for episode, signal in signals if signal]
+    return np.stack([values[EMBEDDING][0] for values in read]), np.stack([values[PEAKS.name][0] for values in read])
 
 
 def _compare_group(group: Group[_Compared]) -> Backfilled:

@@ -16,6 +16,7 @@ CELLS = DECODED_SIZE[0] * DECODED_SIZE[1] // BLOCK**2
 STEP = 2
 # The length, in grey levels, of a change that noise and compression could make.
 NOISE = 10
+PEAKS = 4
 MIN_SHARED = 0.5
 MIN_MOVING_FRAMES = 8
 # On robot footage, copies at JPEG quality 30 or H.264 CRF 35 score over 0.9, and other scenes under 0.15.
@@ -42,6 +43,23 @@ def changes(thumbnails: Array) -> Array:
     moved = grey[STEP:] - grey[:-STEP]
     moved -= moved.mean(axis=1, keepdims=True)  # Flickering lamps are alike in every take.
     return np.asarray(moved / np.sqrt(np.square(moved).sum(axis=1, keepdims=True) + NOISE**2))
+
+
+def peaks(thumbnails: Array) -> Array:
+    """The largest changes, a few frames apart. A copy has some of them too, wherever it was trimmed."""
+    changed, found = changes(thumbnails), np.zeros((PEAKS, CELLS), np.float32)
+    sizes = np.square(changed).sum(axis=1)
+    for peak in found[: len(changed)]:
+        frame = int(sizes.argmax())
+        peak[:] = changed[frame]
+        sizes[max(0, frame - MIN_MOVING_FRAMES) : frame + MIN_MOVING_FRAMES] = 0
+    return found
+
+
+def likeness_of_peaks(some: Array, others: Array) -> Array:
+    """For each pair of episodes, how alike their two most alike `peaks` are."""
+    products = some.reshape(-1, CELLS) @ others.reshape(-1, CELLS).T
+    return np.asarray(products.reshape(len(some), PEAKS, -1).max(axis=1).reshape(len(some), -1, PEAKS).max(axis=2))
 
 
 def best_overlap(one: Array, other: Array) -> Overlap | None:

@@ -187,13 +187,14 @@ class View:
 
     @cached_property
     def columns(self) -> dict[str, str]:
-        """The release's column for each feature. An imported dataset keeps all of its own."""
+        """The release's column for each feature. Derived columns are kept, and all of an imported dataset's own."""
         offered, choices = self.store.columns, self.choices
         chosen = offered.choose(None, choices.cameras, choices.depth)
         chosen += [] if choices.signals_in_state else offered.expand(choices.signals)
-        if self._imported:
-            own = [*offered.signals, *(key for key, each in offered.cameras.items() if each.kind == "depth")]
-            chosen += [key for key in own if offered.supplied(key)[self._default].all()]
+        per_frame = {key: signal for key, signal in offered.signals.items() if not signal.is_episode_vector}
+        own = [key for key, signal in per_frame.items() if signal.derived or self._imported]
+        own += [key for key, camera in offered.cameras.items() if camera.kind == "depth" and self._imported]
+        chosen += [key for key in own if offered.supplied(key)[self._default].all()]
         derived = (*ALWAYS, *CONTROL_FEATURES, *offered.canonical)
         # LeRobot takes a slash in a name for nesting.
         others = {key.replace("/", "."): key for key in chosen if key.removeprefix("source/") not in derived}

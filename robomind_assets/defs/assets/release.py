@@ -1,5 +1,7 @@
 """The assets that publish a release, with its statistics."""
 
+from typing import Any
+
 import dagster as dg
 
 from robomind_assets.dataset.statistics import QUANTILES
@@ -19,6 +21,10 @@ def train_statistics(context: dg.AssetExecutionContext, robomind: Robomind) -> m
     """One row is one feature's moments and exact quantiles, over the frames that default training sees."""
     measured = robomind.stage(context, refresh_train_statistics)
     inputs = [("canonical_actions", name) for name in columns.CANONICAL.values()]
+    # A user's column may have the name of another entry.
+    tables: dict[str, Any] = {
+        "column " * (row.feature not in columns.CANONICAL) + row.feature: _components(row) for row in measured.rows
+    }
     return metadata.materialized(
         robomind.open(context),
         StatisticsRow.table,
@@ -26,7 +32,7 @@ def train_statistics(context: dg.AssetExecutionContext, robomind: Robomind) -> m
         train_episodes=measured.episodes,
         train_frames=measured.rows[0].count if measured.rows else 0,
         recomputed=measured.recomputed,
-        **{row.feature: _components(row) for row in measured.rows},
+        **tables,
         **metadata.lineage(dict.fromkeys(STATISTICS, inputs)),
     )
 

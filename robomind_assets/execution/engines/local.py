@@ -21,6 +21,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 IDLE_SECONDS = 30
+# loky would take a worker that has loaded a model for one that leaks memory, and replace it.
+KEEP_LARGE_WORKERS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 WORKER_MODULES = ("robomind_assets.pipeline.frames", "robomind_assets.formats.hdf5", "robomind_assets.formats.lerobot")
 
 
@@ -92,7 +94,7 @@ class LocalEngine:
             timeout=IDLE_SECONDS,
             initializer=_start_worker,
             initargs=(os.getpid(),),
-            env=environment | SINGLE_THREADED,
+            env=environment | SINGLE_THREADED | KEEP_LARGE_WORKERS,
         )
 
     def _submit(self, function: Callable[[Any], Any], task: object) -> Future[Any]:
