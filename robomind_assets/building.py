@@ -16,6 +16,7 @@ from robomind_assets.execution.context import warehouse_errors
 from robomind_assets.execution.progress import Progress
 from robomind_assets.lake import paths
 from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import EpisodeRow
 from robomind_assets.settings import Settings
 
 
@@ -45,6 +46,7 @@ class Built:
     duplicates: dict[str, str] = field(default_factory=dict)
     settings_file: str | None = None
     settings_recalled: bool = False
+    settings_inferred: bool = False
     settings_changed: list[str] = field(default_factory=list)
 
 
@@ -71,7 +73,8 @@ def build_dataset(
         return Built(dataset)
     listed, ingested, published = results["raw_files"], results["frames"], results["release"]
     selection = published.selection
-    kept = results["episodes"].kept
+    # From the table, since `frames` may have refused a replacement after `episodes` ran.
+    kept = {row.episode_key: row.source_fault for row in build.db.rows(EpisodeRow) if row.source_fault}
     return Built(
         dataset=dataset,
         release=published.release.name,
@@ -91,6 +94,7 @@ def build_dataset(
         duplicates=listed.duplicates,
         settings_file=build.in_force.row.file,
         settings_recalled=build.in_force.recalled,
+        settings_inferred=build.in_force.row.inferred,
         settings_changed=listed.settings_changed,
     )
 

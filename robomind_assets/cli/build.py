@@ -131,6 +131,8 @@ def _settings_lines(built: "Built") -> list[str]:
     else:
         origin = built.settings_file or ""
     heading = [f"  Settings: {origin}"] if origin and (built.settings_file or built.settings_changed) else []
+    if built.settings_inferred:
+        heading = ["  Settings: worked out from the tables, since no robomind.toml has a table for this dataset"]
     return heading + [f"    {change}" for change in built.settings_changed]
 
 

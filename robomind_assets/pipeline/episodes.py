@@ -19,7 +19,7 @@ from robomind_assets.lake.write import ledger
 from robomind_assets.model import splits
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Layout, digest
-from robomind_assets.model.records import EpisodeRow, RawFile
+from robomind_assets.model.records import EpisodeRow, LedgerRow, RawFile
 from robomind_assets.pipeline.sources import describing
 from robomind_assets.pipeline.sources.stored_copy import describes, episodes_with_frames
 from robomind_assets.settings import DatasetSettings
@@ -118,43 +118,31 @@ class _RowBuilder:
 
     def options(self, raw: RawFile, before: EpisodeRow | None, stored: StoredEpisode | None) -> list[EpisodeRow]:
         """The row as the source describes it and then, if that differs, as the stored copy does."""
-        before = before or EpisodeRow(raw.episode_key)
-        # A stored copy that is linked is only as good as the file that it points into.
-        usable = (
-            stored
-            and not stored.ledger.damaged
-            and (not stored.ledger.linked_path or stored.ledger.fingerprint == raw.fingerprint)
-        )
-        offered = replace(
-            before, **_description(raw), rejection=raw.rejection, pruned=False, source_fault=None, stored_description=""
-        )
-        if stored is None:
+        base = replace(before or EpisodeRow(raw.episode_key), pruned=False, source_fault=None, stored_description="")
+        offered = replace(base, **_description(raw), rejection=raw.rejection)
+        if stored is None or (describes(offered, stored.ledger) and not raw.rejection):
             return [self._finished(raw, offered)]
         kept = _description(stored.row)
-        if describes(offered, stored.ledger) and not raw.rejection:
-            return [self._finished(raw, offered)]
         offered = self._finished(raw, replace(offered, stored_description=json.dumps(kept)))
-        entry = stored.ledger
-        if offered.accepted and not raw.present:
-            offered = replace(offered, rejection=GONE)
-        elif (
-            offered.accepted
-            and entry.refusal
-            and (entry.refused == attempt(offered) or not (entry.refused or self._retry_unreadable))
-        ):
-            offered = replace(offered, rejection=entry.refusal)
-        # Version 0.1 misread some files. If the same file is now refused under the same settings, it was one of them.
-        misread = (
-            raw.rejection
-            and raw.reader_version
-            and (raw.fingerprint, before.reader_version) == (entry.fingerprint, self._first_reader)
-        )
-        if misread or not usable:
+        if offered.accepted:
+            offered = replace(offered, rejection=self._refusal(offered, stored.ledger) if raw.present else GONE)
+        if not self._is_sound(stored, raw):
             return [offered]
-        fallback = self._finished(
-            raw, replace(before, **kept, rejection=None, source_fault=None, stored_description="")
-        )
+        fallback = self._finished(raw, replace(base, **kept, rejection=None))
         return [offered, fallback] if raw.present else [fallback]
+
+    def _refusal(self, offered: EpisodeRow, entry: LedgerRow) -> str | None:
+        """Why `frames` could not store this replacement, if it has tried."""
+        binding = entry.refused == attempt(offered) if entry.refused else not self._retry_unreadable
+        return entry.refusal if binding else None
+
+    def _is_sound(self, stored: StoredEpisode, raw: RawFile) -> bool:
+        """Whether the stored copy can stay in use in place of its source."""
+        same_file = stored.ledger.fingerprint == raw.fingerprint
+        # If version 0.1 took a file that is now refused under the same settings, it misread it.
+        misread = same_file and raw.rejection and raw.reader_version and stored.row.reader_version == self._first_reader
+        # Linked pictures are only as good as the file that they point into.
+        return not (stored.ledger.damaged or misread) and (same_file or not stored.ledger.linked_path)
 
     def _finished(self, raw: RawFile, row: EpisodeRow) -> EpisodeRow:
         if row.rejection or not row.source_layout:
