@@ -14,14 +14,13 @@ PEER = "pypaimon.benchmark.act.robomind_agilex"
 PEER_STAGE = f"""
 import sys, time, {PEER} as peer
 started = time.perf_counter(); peer.ingest_local(*sys.argv[1:]); print(time.perf_counter() - started)"""
-OUR_STAGES = """
-import sys, time
+OUR_SECONDS = """
+import sys
 from robomind_assets import settings
-from robomind_assets.stages import episode_quality, episodes, frames, raw_files, run
-with run.open_run(settings.load(data=sys.argv[1], warehouse=sys.argv[2], link=True), "h5_agilex_3rgb") as opened:
-    raw_files.list_raw_files(opened), episodes.describe_episodes(opened)
-    for stage in frames.store_frames, episode_quality.check_episodes:
-        started = time.perf_counter(); stage(opened); print(time.perf_counter() - started)"""
+from robomind_assets.defs.in_process import materialize
+chosen = settings.load(data=sys.argv[1], warehouse=sys.argv[2], link=True)
+seconds = materialize(chosen, "h5_agilex_3rgb", ["*episode_quality"]).seconds
+print(seconds["frames"], seconds["episode_quality"])"""
 
 
 def main() -> None:
@@ -40,7 +39,7 @@ def main() -> None:
             "`cp -r` and `sync`": ("sh", "-c", 'cp -r "$0" "$1" && sync', source, out),
             "`robomind build --link`": (*build, "--link"),
             "pypaimon's ingestion alone": (sys.executable, "-c", PEER_STAGE, source, out),
-            "our linked `frames` stage alone": (sys.executable, "-c", OUR_STAGES, source, out),
+            "our linked `frames` stage alone": (sys.executable, "-c", OUR_SECONDS, source, out),
         }
         for _ in range(arguments.rounds):
             for name, command in commands.items():

@@ -113,16 +113,13 @@ def importer(contender: str, root: Path, warehouse: Path) -> Callable[[], object
         return lambda: connection.load_from_lerobot("frames", root.as_uri())
 
     from robomind_assets import settings
-    from robomind_assets.execution.context import open_build
+    from robomind_assets.defs.in_process import materialize
     from robomind_assets.execution.engines.local import LocalEngine
     from robomind_assets.formats import hdf5, lerobot  # noqa: F401
-    from robomind_assets.pipeline import episodes, frames, raw_files
 
     def store() -> None:
         LocalEngine(None).fork_workers()  # As `robomind build` does.
-        with open_build(settings.load(data=root, warehouse=warehouse), root.name) as run:
-            for stage in (raw_files.list_raw_files, episodes.describe_episodes, frames.store_frames):
-                stage(run)
+        materialize(settings.load(data=root, warehouse=warehouse), root.name, ["*frames"])
 
     return store
 

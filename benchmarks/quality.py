@@ -2,30 +2,14 @@
 
 import argparse
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
 from robomind_assets import formats, settings
-from robomind_assets.execution.context import BuildContext, open_build
-from robomind_assets.pipeline.canonical_actions import derive_canonical_actions
-from robomind_assets.pipeline.episode_quality import check_episodes
-from robomind_assets.pipeline.episodes import describe_episodes
-from robomind_assets.pipeline.frames import store_frames
-from robomind_assets.pipeline.raw_files import list_raw_files
-from robomind_assets.pipeline.release import publish_release
-from robomind_assets.pipeline.train_statistics import refresh_train_statistics
+from robomind_assets.defs.in_process import materialize
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.quality import Quality
-
-
-def timed(run: BuildContext, *stages: Callable[[BuildContext], object]) -> float:
-    started = time.perf_counter()
-    for stage in stages:
-        stage(run)
-    return time.perf_counter() - started
 
 
 def build(corpus: Path, warehouse: str, link: bool, decode_all: bool) -> dict[str, float]:
@@ -33,14 +17,10 @@ def build(corpus: Path, warehouse: str, link: bool, decode_all: bool) -> dict[st
     chosen = settings.load(data=corpus, warehouse=warehouse, link=link)
     name = formats.dataset_names(chosen, [])[0]
     chosen = chosen.model_copy(update={"datasets": {name: DatasetSettings(quality=Quality(decode_all=decode_all))}})
-    with open_build(chosen, name) as run:
-        others = timed(run, list_raw_files, describe_episodes, store_frames, derive_canonical_actions)
-        checks = timed(run, check_episodes)
-        others += timed(run, refresh_train_statistics, publish_release)
-    with open_build(chosen, name) as run:
-        # In a build, earlier stages have read these tables already.
-        episodes = len(run.stored_episodes())
-        again = timed(run, check_episodes)
+    first = materialize(chosen, name)
+    checks = first.seconds.pop("episode_quality")
+    others, episodes = sum(first.seconds.values()), first.results["frames"].stored
+    again = materialize(chosen, name).seconds["episode_quality"]
     return {"others": others, "checks": checks, "share": checks / others, "each": checks / episodes, "again": again}
 
 

@@ -12,8 +12,10 @@ import dagster as dg
 import pytest
 
 import robomind_assets as rm
+from robomind_assets import settings
 from robomind_assets.defs import metadata, partitions
 from robomind_assets.defs.assets.benchmark_report import BenchmarkConfig
+from robomind_assets.defs.in_process import materialize as materialize_here
 from robomind_assets.defs.instance import open_instance
 from robomind_assets.defs.resources import Robomind
 from robomind_assets.settings.benchmark import Benchmark
@@ -221,6 +223,21 @@ def test_two_warehouses_share_a_project_with_own_assets_under_their_prefixes(pro
     assert locked == {"before": True, "after": False}
     lineage = shown(run, "lab__frames")["dagster/column_lineage"]
     assert lineage.deps_by_column["episode_index"][0].asset_key.path == ["lab", "episodes"]
+
+
+def test_assets_that_only_the_stored_settings_call_for_are_in_the_graph(project, monkeypatch):
+    project.add("a")
+    (project.root / "stored_columns.py").write_text(
+        "import robomind_assets as rm\n"
+        "@rm.column(inputs=['action'], version='1')\n"
+        "def first_joint(episode): return episode['action'][:, 0]"
+    )
+    monkeypatch.syspath_prepend(project.root)
+    project.configure('columns = ["stored_columns:first_joint"]')
+    project.build("raw_files")
+    assert dg.AssetKey("first_joint") in rm.definitions(warehouse=project.warehouse).resolve_all_asset_keys()
+    with pytest.raises(rm.RobomindError, match="first_joint to be run"):
+        materialize_here(settings.load(warehouse=project.warehouse), AGILEX, ["*first_joint"])
 
 
 def test_a_mistake_in_own_assets_is_named():

@@ -14,6 +14,8 @@ from robomind_assets.defs.assets import built_in
 from robomind_assets.defs.declaration import DatasetAsset
 from robomind_assets.defs.graph import BUILD_JOB, Graph
 from robomind_assets.defs.resources import Robomind
+from robomind_assets.execution import stored_settings
+from robomind_assets.execution.context import warehouse_errors
 from robomind_assets.settings import Settings
 
 
@@ -36,7 +38,13 @@ def definitions(
         **{key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
     )
     assets = list(assets)
-    graph = asset_graph(resource.settings(), [asset for asset in assets if isinstance(asset, DatasetAsset)], key_prefix)
+    chosen = resource.settings()
+    # The settings kept with a dataset may call for assets too.
+    with warehouse_errors(chosen.warehouse):
+        stored = {name: in_force.dataset for name, in_force in stored_settings.of_every_dataset(chosen).items()}
+    graph = asset_graph(
+        chosen.with_datasets(stored), [asset for asset in assets if isinstance(asset, DatasetAsset)], key_prefix
+    )
     job = graph.job(
         BUILD_JOB, sorted(graph.upstream(["release"])), "From source files to a release, doing what is new."
     )

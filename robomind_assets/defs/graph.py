@@ -85,7 +85,7 @@ class Graph:
             description=description,
             specs=[spec],
             check_specs=checks,
-            config_schema=asset.config and asset.config.to_fields_dict(),
+            config_schema=asset.config.to_fields_dict() if asset.config else None,
             required_resource_keys={self.name("robomind")},
             # Dagster lets a step leave its checks out only if they can be selected one by one.
             can_subset=asset.optional and bool(checks),

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import sqlalchemy
@@ -32,7 +33,7 @@ _ENGINE.connect().close()
 
 class _Connections:
     def __init__(self, file: Path) -> None:
-        self._pool = sqlalchemy.QueuePool(partial(_connect, file))
+        self._pool = sqlalchemy.QueuePool(partial(_connect, file))  # type: ignore[arg-type]
         self._tables: set[str] = set()
 
     @contextmanager
@@ -61,6 +62,20 @@ class _Events(ConsolidatedSqliteEventLogStorage):
     def __init__(self, folder: Path, connections: _Connections) -> None:
         self._connect, self.has_table = connections.transaction, connections.has_table  # type: ignore[method-assign, assignment]
         super().__init__(str(folder))
+        self._fetched: dict[str, dg.EventRecordsResult] = {}
+
+    def store_event(self, event: dg.EventLogEntry) -> None:
+        if event.dagster_event_type == dg.DagsterEventType.ASSET_MATERIALIZATION:
+            self._fetched.clear()
+        # A quarter of all events. They serve only to run part of a run again, which the UI cannot do for these runs.
+        if event.dagster_event_type != dg.DagsterEventType.STEP_OUTPUT:
+            super().store_event(event)
+
+    def fetch_materializations(self, *arguments: Any, **options: Any) -> dg.EventRecordsResult:
+        """Every check asks twice for its asset's latest materialization, with all its metadata."""
+        if (question := repr((arguments, options))) not in self._fetched:
+            self._fetched[question] = super().fetch_materializations(*arguments, **options)
+        return self._fetched[question]
 
 
 class _Runs(SqliteRunStorage):

@@ -14,6 +14,7 @@ from robomind_assets.defs.factory import asset_graph
 from robomind_assets.defs.graph import BUILD_JOB, Graph
 from robomind_assets.defs.instance import recording_instance
 from robomind_assets.defs.resources import Robomind, StageFailure, caller_session
+from robomind_assets.execution.context import warehouse_errors
 from robomind_assets.execution.progress import Progress
 from robomind_assets.execution.session import Session
 from robomind_assets.model.errors import unknown
@@ -37,12 +38,13 @@ def materialize(
     `*release` with `own_assets`.
     """
     own = list(own_assets)
-    graph = asset_graph(settings, own)
-    build = graph.upstream(["release"])
-    names = _resolve(graph, selection or [f"*{name}" for name in ("release", *(asset.name for asset in own))])
-    job = _job(graph, BUILD_JOB if names >= build else f"materialize_{'_'.join(sorted(names))}"[:120], names)
     run_config = QUIET | {"ops": {name: {"config": values} for name, values in (config or {}).items()}}
     with closing(Session(settings, dataset, progress or Progress())) as session:
+        with warehouse_errors(settings.warehouse):
+            graph = asset_graph(settings.with_datasets({dataset: session.build.dataset_settings}), own)
+        build = graph.upstream(["release"])
+        names = _resolve(graph, selection or [f"*{name}" for name in ("release", *(asset.name for asset in own))])
+        job = _job(graph, BUILD_JOB if names >= build else f"materialize_{'_'.join(sorted(names))}"[:120], names)
         # Before the run is recorded: one that times out on the lock would mark sound assets as failed.
         session.set_lock(bool(names & build))
         token = caller_session.set(session)

@@ -33,7 +33,7 @@ def materialized(
     snapshot, handle = run.db.snapshot(table), run.db.table(table)
     fields = handle.fields if handle else []
     columns = [dg.TableColumn(each.name, str(each.type), each.description) for each in fields]
-    standard = {
+    standard: dict[str, Any] = {
         "dagster/row_count": rows,
         "dagster/table_name": f"{run.db.dataset}.{table}",
         "dagster/uri": f"{run.db.folder}/{table}",

@@ -36,14 +36,14 @@ class StageFailure(dg.Failure):
 class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
     """Where the data and the warehouse are. What is left unset comes from the environment and robomind.toml."""
 
-    data: str | None = Field(None, description="The folder of source files. Default: ROBOMIND_DATA.")
-    warehouse: str | None = Field(None, description="The Paimon warehouse. Default: ROBOMIND_WAREHOUSE.")
-    config: str | None = Field(None, description="The path of robomind.toml.")
-    link: bool | None = Field(None, description="Point at the pictures in the source files instead of copying them.")
-    prune: bool | None = Field(None, description="Remove episodes whose source is gone.")
-    engine: str | None = Field(None, description="local or ray.")
-    ray_address: str | None = Field(None, description="A running Ray cluster. Default: start one on this machine.")
-    workers: int | None = Field(None, description="Worker processes. Default: one per core.")
+    data: str | None = Field(default=None, description="The folder of source files. Default: ROBOMIND_DATA.")
+    warehouse: str | None = Field(default=None, description="The Paimon warehouse. Default: ROBOMIND_WAREHOUSE.")
+    config: str | None = Field(default=None, description="The path of robomind.toml.")
+    link: bool | None = Field(default=None, description="Point at the sources' pictures instead of copying them.")
+    prune: bool | None = Field(default=None, description="Remove episodes whose source is gone.")
+    engine: str | None = Field(default=None, description="local or ray.")
+    ray_address: str | None = Field(default=None, description="A running Ray cluster. Default: start one here.")
+    workers: int | None = Field(default=None, description="Worker processes. Default: one per core.")
 
     _sessions: dict[str, Session] = PrivateAttr(default_factory=dict)
     _held: ExitStack = PrivateAttr(default_factory=ExitStack)

@@ -8,8 +8,6 @@ from robomind_assets.execution import stored_settings
 from robomind_assets.execution.context import warehouse_errors
 from robomind_assets.formats.base import Found
 from robomind_assets.formats.hdf5.sidecar_files import sidecar_files
-from robomind_assets.lake import paths
-from robomind_assets.lake.database import Database
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import digest
 from robomind_assets.settings import DatasetSettings, Settings
@@ -48,10 +46,7 @@ class Inputs:
 def dataset_inputs(settings: Settings) -> dict[str, Inputs]:
     """Of every dataset under the data folder, in the settings or in the warehouse, by name."""
     with warehouse_errors(settings.warehouse):
-        databases = (Database(settings.warehouse, name) for name in paths.dataset_names(settings.warehouse))
-        built = {
-            db.dataset: stored_settings.resolve(settings, db) for db in databases if stored_settings.stored_row(db)
-        }
+        built = stored_settings.of_every_dataset(settings)
         in_force = settings.with_datasets({name: stored.dataset for name, stored in built.items()})
         chosen = stored_settings.for_discovery(settings) if settings.data else in_force
     finder = formats.Finder(chosen)

@@ -1,5 +1,6 @@
 """One dataset, open for the length of one run."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -12,11 +13,12 @@ R = TypeVar("R")
 
 
 class Session:
-    """Its stages share one engine and what has been read. `results` holds what each returned, by its asset's name."""
+    """Its stages share one engine and what has been read. `results` and `seconds` are theirs, by asset."""
 
     def __init__(self, settings: Settings, dataset: str, progress: Progress) -> None:
         self.settings, self.progress = settings, progress
         self.results: dict[str, Any] = {}
+        self.seconds: dict[str, float] = {}
         self._opened, self._lock = ExitStack(), ExitStack()
         self.build = self._unlocked = self._opened.enter_context(open_build(settings, dataset, progress, lock=False))
 
@@ -30,8 +32,10 @@ class Session:
 
     def run(self, asset: str, stage: Callable[[BuildContext], R], lock: bool) -> R:
         self.set_lock(lock)
+        started = time.perf_counter()
         with warehouse_errors(self.settings.warehouse):
             result = self.results[asset] = stage(self.build)
+        self.seconds[asset] = time.perf_counter() - started
         return result
 
     def close(self) -> None:

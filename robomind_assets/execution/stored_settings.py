@@ -54,6 +54,12 @@ def resolve(settings: Settings, db: Database) -> SettingsInForce:
     return SettingsInForce(dataset, row, recalled=own is None and (inferred or stored is not None))
 
 
+def of_every_dataset(settings: Settings) -> dict[str, SettingsInForce]:
+    """Of the datasets that have settings stored, by name."""
+    databases = (Database(settings.warehouse, name) for name in paths.dataset_names(settings.warehouse))
+    return {db.dataset: resolve(settings, db) for db in databases if stored_row(db)}
+
+
 def for_discovery(settings: Settings) -> Settings:
     """With the stored settings that say which files under the data folder make up which dataset."""
     recalled, data = {}, settings.data

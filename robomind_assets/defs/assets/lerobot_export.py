@@ -1,6 +1,7 @@
 """The asset that writes a release as a LeRobot dataset."""
 
 from functools import partial
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -41,21 +42,20 @@ def lerobot_export(context: dg.AssetExecutionContext, robomind: Robomind, config
     "Materialize all" leaves it out: select it alone.
     """
     exported = robomind.stage(context, partial(_export, config), lock=False)
-    return dg.MaterializeResult(
-        metadata={
-            "dagster/row_count": exported.frames,
-            "dagster/uri": exported.path,
-            "path": dg.MetadataValue.path(exported.path),
-            "release": exported.release,
-            "new": exported.new,
-            "episodes": exported.episodes,
-            "fps": float(exported.fps),
-            "fps_assumed": exported.fps_assumed,
-            "size_bytes": exported.size_bytes,
-        }
-        | ({"usage": dg.MetadataValue.md(f"```\n{exported.usage}\n```")} if exported.usage else {}),
-        data_version=dg.DataVersion(exported.version),
-    )
+    shown: dict[str, Any] = {
+        "dagster/row_count": exported.frames,
+        "dagster/uri": exported.path,
+        "path": dg.MetadataValue.path(exported.path),
+        "release": exported.release,
+        "new": exported.new,
+        "episodes": exported.episodes,
+        "fps": float(exported.fps),
+        "fps_assumed": exported.fps_assumed,
+        "size_bytes": exported.size_bytes,
+    }
+    if exported.usage:
+        shown["usage"] = dg.MetadataValue.md(f"```\n{exported.usage}\n```")
+    return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(exported.version))
 
 
 def _export(config: ExportConfig, run: BuildContext) -> Exported:
