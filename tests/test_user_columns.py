@@ -148,14 +148,14 @@ def test_windows_and_lerobot_offer_them(built):
     assert np.array_equal(windows[4]["last_effort"], data.episode(0)["puppet/joint_effort_left"][-1].astype("float32"))
     assert windows.report.left_out == {"last_effort": [built.key(built.paths[1])]}
     assert len(data.windows(where=f"effort = {data.episodes()['effort'][1]}")) == 15
-    frames = data.lerobot(signals=["progress"])
+    frames = data.lerobot()
     assert frames[13]["progress"] == progress(15)[1]
     assert frames.meta.stats["progress"]["mean"] == pytest.approx([0.5])
 
 
 def test_an_export_holds_them(built, tmp_path):
     with built.run() as build:
-        export_lerobot(build, None, str(tmp_path / "out"), signals=["progress", "observation.colour"])
+        export_lerobot(build, None, str(tmp_path / "out"))
     table = pq.read_table(tmp_path / "out" / "data")
     assert np.array_equal(table["progress"], np.concatenate([progress(12), progress(15)]))
     assert json.loads((tmp_path / "out/meta/info.json").read_text())["features"]["observation.colour"]["shape"] == [3]
