@@ -27,7 +27,16 @@ NAME = re.compile(
 # RoboMIND's largest episodes are a few gigabytes.
 MAX_MEMBER_BYTES = 32 * 2**30
 READ_BYTES = 4 * 2**20
-DECODING_ERRORS = (igzip.BadGzipFile, igzip_lib.IsalError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+DECODING_ERRORS: tuple[type[Exception], ...] = (
+    EOFError,
+    igzip.BadGzipFile,
+    igzip_lib.IsalError,
+    zlib.error,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
+# zipfile raises RuntimeError for a password or an unknown method.
+ZIP_MEMBER_ERRORS = (*DECODING_ERRORS, RuntimeError)
 
 
 class Incomplete(RobomindError):
@@ -119,7 +128,7 @@ def members(archive: Archive, options: storage.Options = None) -> Generator[Memb
 def explained(archive: Archive) -> Iterator[None]:
     try:
         yield
-    except (EOFError, *DECODING_ERRORS) as error:
+    except DECODING_ERRORS as error:
         ends_early = isinstance(error, EOFError) or re.search(
             "end of data|truncated header|empty file|not a zip file", str(error)
         )
@@ -133,7 +142,7 @@ def explained(archive: Archive) -> Iterator[None]:
 
 
 def _tar_members(archive: Archive, file: IO[bytes]) -> Iterator[Member]:
-    stream: Any = file if archive.path.lower().endswith(".tar") else igzip.IGzipFile(fileobj=file)
+    stream: Any = file if archive.path.lower().endswith(".tar") else igzip.open(file)  # type: ignore[no-untyped-call]
     # This mode only ever seeks forwards here, and copies far less than the stream mode does.
     with tarfile.open(fileobj=stream, mode="r:") as tar:
         for entry in tar:
@@ -165,7 +174,7 @@ def copy(archive: Archive, member: Member, write: Callable[[bytes], object]) -> 
                 while block := content.read(READ_BYTES):
                     write(block)
                     checksum = isal_zlib.crc32(block, checksum)
-        except (*DECODING_ERRORS, RuntimeError) as error:  # zipfile's word for a password or an unknown method.
+        except ZIP_MEMBER_ERRORS as error:
             if not archive.is_zip:
                 raise
             raise DamagedMember(f"It cannot be read from {archive.path}: {error}. Download that again.") from None

@@ -28,7 +28,7 @@ MOST_MEMBERS_TRIED, MOST_BYTES_TRIED = 1000, 256 * 2**20
 
 
 def find(listing: Listing) -> Iterator[Found]:
-    options = listing.datasets[listing.dataset].storage_options if listing.dataset in listing.datasets else None
+    options = listing.datasets.get(listing.dataset or "", DatasetSettings()).storage_options
     for archive in archives.find(listing.files, options):
         packed = Packed(archive=archive, root=listing.root, dataset=listing.dataset)
         folder, name = archive.path.split("/")[-2:]

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,8 @@ class Notes:
 
     def save(self, unpacked: Unpacked) -> None:
         """The pictures are synced first, so a note that reads back never names a torn file."""
-        episode, arrays = unpacked.episode or Episode({}, {}, {}), {}
+        episode = unpacked.episode or Episode({}, {}, {})
+        arrays: dict[str, Any] = {}
         for kind, values in (("signal", episode.signals), ("array", episode.arrays)):
             arrays |= {f"{kind}{number}": each for number, each in enumerate(values.values())}
         for number, stream in enumerate(episode.pictures.values()):
@@ -70,7 +72,7 @@ class Notes:
             unpacked.checksum,
             unpacked.episode and unpacked.blobs,
         ]
-        np.savez(content := io.BytesIO(), facts=json.dumps(facts), **arrays)  # type: ignore[arg-type]
+        np.savez(content := io.BytesIO(), facts=json.dumps(facts), **arrays)
         self.write(self.name(unpacked.raw), content.getvalue())
 
     def load(self, raw: RawFile) -> Unpacked | None:
