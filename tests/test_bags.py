@@ -19,6 +19,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from robomind_assets import settings
 from robomind_assets.formats.inspection import inspect
+from robomind_assets.formats.ros import topics
 from tests.bags import FRONT, KINDS, START, Messages, ordinary
 from tests.factories import SHARED, Project
 from tests.inputs import jpeg, picture
@@ -171,6 +172,19 @@ def test_messages_in_a_write_ahead_log_are_read_and_the_source_is_left_alone(tmp
     before = {path: path.read_bytes() for path in killed.iterdir()}
     assert read_one(killed.parent).frame_count == 20
     assert {path: path.read_bytes() for path in killed.iterdir()} == before
+
+
+def test_large_velocities_are_stored_only_if_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(topics, "MAX_OPTIONAL_BYTES", 1000)
+    bag = Messages("bag")
+    for number in range(1100):
+        bag.joints("/joint_states", number * MS, number * MS, {"b": number, "a": -number})
+    bag.write(tmp_path / "take")
+    episode = read_one(tmp_path, action="next_state")
+    assert episode.layout.skipped == ("joint_states/velocity",)
+    assert episode.state.tolist() == [[-number, number] for number in range(1100)]
+    asked = read_one(tmp_path, action="next_state", streams="/joint_states/velocity")
+    assert np.array_equal(asked.signals["joint_states/velocity"], -episode.state)
 
 
 def test_the_files_of_a_split_bag_are_one_episode(tmp_path):

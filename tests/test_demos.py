@@ -37,7 +37,9 @@ def robomimic(path, numbers, rewarded=lambda number: True):
 def test_robomimic_builds_without_settings_and_added_demos_alone_are_stored(tmp_path):
     project = Project(tmp_path, dataset="lift_ph")
     path = robomimic(project.data / "lift/ph/image.hdf5", [0, 1, 2, 10], rewarded=lambda number: number != 1)
+    cloud = np.arange(2**20 + 2.0).reshape(-1, 2)  # So large that it is spread over the episode's rows.
     with h5py.File(path, "a") as h5:
+        h5["data/demo_1/cloud"] = h5["data/demo_10/cloud"] = cloud
         h5["mask/train"], h5["mask/valid"] = [b"demo_0", b"demo_1", b"demo_10"], [b"demo_2"]
     assert formats.dataset_names(settings.load(data=project.data)) == ["lift_ph"]
     assert project.build(link=True)["frames"].stored == 4
@@ -49,6 +51,7 @@ def test_robomimic_builds_without_settings_and_added_demos_alone_are_stored(tmp_
     assert [row["split"] for row in rows] == ["train", "train", "val", "train", "train", "train"]
     assert [row["success"] for row in rows] == [True, False, True, True, True, True]
     assert {(row["task"], row["fps"], row["fps_assumed"]) for row in rows} == {("Lift", 20, False)}
+    assert all(np.array_equal(data.episode_arrays(index)["cloud"], cloud) for index in (1, 3))
     assert data.component_names["action"][-1] == "gripper"
     with h5py.File(path) as h5:
         for row in rows:

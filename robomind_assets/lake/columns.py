@@ -30,6 +30,7 @@ BASE_SCHEMA = pa.schema(
 )
 # Paimon has neither unsigned nor half-precision types. uint64 wraps around, and back when it is read.
 STORED_AS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "uint64": "int64", "float16": "float32"}
+MOST_VALUES_IN_ROW = 2**20
 NAME_PATTERNS = {
     "signal": "{}",
     "derived": "{}",
@@ -75,7 +76,7 @@ def signal(each: Signal, vectors: bool) -> Column:
 
 
 def episode_array(each: Signal) -> Column:
-    """Held whole by the episode's first row, so that it is replaced and deleted with the frames."""
+    """Held by the episode's first rows, so that it is replaced and deleted with the frames."""
     return Column("episode array", each.name, pa.list_(_item_type(each)))
 
 
@@ -149,10 +150,16 @@ def to_arrow(values: Array, type: pa.DataType) -> pa.Array:
     return pa.ListArray.from_arrays(np.linspace(0, len(flat), len(values) + 1).round().astype(np.int32), flat, type)
 
 
-def in_first_row(values: Array, type: pa.DataType, rows: int) -> pa.Array:
-    """The other rows are null. It is one chunk, so that values that may be large are not copied to join them."""
-    flat, is_later = to_arrow(values[None], type).values, np.arange(rows + 1) > 0
-    return pa.ListArray.from_arrays(np.int32(len(flat)) * is_later, flat, type, mask=pa.array(is_later[:-1]))
+def in_first_rows(values: Array, type: pa.DataType, rows: int) -> pa.Array:
+    """In the first row, or spread over the rows if they are very many: writing a row takes several times its size.
+
+    The other rows are null. It is one chunk, so that the values are not copied to join them.
+    """
+    flat = to_arrow(values[None], type).values
+    step = len(flat) if len(flat) <= MOST_VALUES_IN_ROW else -(-len(flat) // rows)
+    offsets = np.minimum(step * np.arange(rows + 1), len(flat)).astype(np.int32)
+    is_null = (np.diff(offsets) == 0) & (np.arange(rows) > 0)
+    return pa.ListArray.from_arrays(offsets, flat, type, mask=pa.array(is_null))
 
 
 def to_numpy(column: pa.ChunkedArray, dtype: str, shape: tuple[int, ...]) -> Array:

@@ -198,7 +198,7 @@ class Group(Generic[E]):
 
     def array(self, episode: Stored, array: Signal) -> Array:
         (column,) = self.read(episode, [self.frames.names[columns.episode_array(array)]])
-        return columns.to_numpy(column[:1], array.dtype, array.shape)
+        return columns.to_numpy(column, array.dtype, array.shape)
 
     def canonical(self, episode: Stored) -> dict[str, Array]:
         """The float32 state and action."""

@@ -31,7 +31,7 @@ class Aligned:
     """`samples` says which picture each frame takes, `times` are the streams' own, and `method` is in words."""
 
     signals: dict[str, Array]
-    samples: dict[str, list[int]]
+    samples: dict[str, Array]
     times: Mapping[str, Array]
     fps: float
     method: str
@@ -67,10 +67,8 @@ def align(
         found[name], skews[name] = np.ones(len(frames), bool), np.zeros(len(frames), np.int64)
         for which, rows in _sampled_together(name, columns):
             match = _match(own, rows, frames, how, _tolerance(name, own[rows], period, settings))
-            taken[:, which] = columns[np.ix_(match.sample, which)]
-            if how == "interpolate":
-                before, after = (columns[np.ix_(each, which)] for each in (match.before, match.after))
-                taken[:, which] = before + (after - before) * match.weight[:, None]
+            for column in which:
+                taken[:, column] = _values(columns[:, column], match, how)
             found[name] &= match.found
             skews[name] = np.where(np.abs(match.skew) > np.abs(skews[name]), match.skew, skews[name])
         if name in signals:
@@ -80,14 +78,15 @@ def align(
     kept = np.flatnonzero(np.logical_and.reduce(list(found.values())))
     if len(kept) < max(2, (1 - MOST_LOST) * len(frames)):
         raise _too_few(found, times, frames)
-    aligned = {name: values.pop(name)[kept] for name in list(values)}
+    rows_kept = slice(kept[0], kept[-1] + 1) if kept[-1] + 1 - kept[0] == len(kept) else kept
+    aligned = {name: values.pop(name)[rows_kept] for name in list(values)}
     aligned[FRAME_TIME] = frames[kept]
     aligned[SKEW] = np.stack([skew[kept] for skew in skews.values()], axis=1)
     aligned[AFTER_DROPOUT] = np.diff(kept, prepend=kept[0]) > 1
     within = "" if settings.tolerance is None else f", within {settings.tolerance} s"
     return Aligned(
         signals=aligned,
-        samples={name: each[kept].tolist() for name, each in samples.items()},
+        samples={name: each[kept] for name, each in samples.items()},
         times=times,
         fps=settings.align_to if isinstance(settings.align_to, float) else rate(frames),
         method=f"by time to {reference}: {method}{within}",
@@ -138,9 +137,10 @@ def _frame_times(
 
 def _sampled_together(name: str, columns: Array) -> Iterator[tuple[Array, Array]]:
     """Each set of columns with the rows in which it has values, widest first. A message may hold only some joints."""
-    if columns.dtype.kind != "f" or not (missing := np.isnan(columns)).any():
+    if columns.dtype.kind != "f" or not np.isnan(columns.min()):
         yield np.arange(columns.shape[1]), np.arange(len(columns))
         return
+    missing = np.isnan(columns)
     alike: dict[bytes, list[int]] = {}
     for column in range(columns.shape[1]):
         alike.setdefault(np.packbits(missing[:, column]).tobytes(), []).append(column)
@@ -173,6 +173,13 @@ def _match(times: Array, rows: Array, frames: Array, method: str, tolerance: flo
     if method == "interpolate":
         found &= (until >= 0) & (until <= tolerance)
     return _Match(sample, skew, found, before, after, np.where(found, since / np.maximum(since + until, 1), 0))
+
+
+def _values(samples: Array, match: _Match, method: str) -> Array:
+    if method != "interpolate":
+        return np.asarray(samples[match.sample])
+    before, after = samples[match.before], samples[match.after]
+    return np.asarray(before + (after - before) * match.weight)
 
 
 def _too_few(found: Mapping[str, Array], times: Mapping[str, Array], frames: Array) -> BadEpisode:

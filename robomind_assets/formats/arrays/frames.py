@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -19,7 +18,6 @@ from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
 
 MAX_SIGNAL_BYTES = 64 * 2**20
-MAX_FULL_RATE_BYTES = 96 * 2**20
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Frames:
     fps: float | None
     signals: Mapping[str, Array]
     arrays: Mapping[str, Array]
-    pictures: Mapping[str, tuple[Samples, Sequence[int]]]
+    pictures: Mapping[str, tuple[Samples, Array]]
 
 
 def frames_of(recording: Recording, settings: DatasetSettings) -> Frames:
@@ -44,21 +42,19 @@ def frames_of(recording: Recording, settings: DatasetSettings) -> Frames:
     streams = (*recording.signals, *recording.arrays, *recording.cameras, *recording.depth)
     skipped = {*recording.skipped, *streams} - lengths.keys() - arrays.keys()
     names = dict(recording.names)
-    taken: Mapping[str, Sequence[int]]
+    taken: Mapping[str, Array]
     fps: float | None
     if recording.times:
         colour = [name for name, (camera, _) in cameras.items() if camera.kind == "colour"]
         preferred = [*colour, *(Slice.parse(part).signal for part in _names(recording.state)), *signals]
         aligned = alignment.align(_times(recording, lengths), signals, preferred, settings)
         count, fps, taken, method = len(aligned.signals[FRAME_TIME]), aligned.fps, aligned.samples, aligned.method
-        too_long = _past_full_rate_limit(signals, recording)
-        skipped |= {FULL_RATE + name for name in too_long}
-        arrays |= {FULL_RATE + name: values for name, values in signals.items() if name not in too_long}
-        arrays |= {f"{FULL_RATE}{name}/time_ns": own for name, own in aligned.times.items() if name not in too_long}
+        arrays |= {FULL_RATE + name: values for name, values in signals.items()}
+        arrays |= {f"{FULL_RATE}{name}/time_ns": times for name, times in aligned.times.items()}
         signals, names[SKEW] = aligned.signals, tuple(aligned.times)
     else:
         count, fps, method = _common_length(lengths), recording.fps, None
-        taken = dict.fromkeys(cameras, range(count))
+        taken = dict.fromkeys(cameras, np.arange(count))
     if fps is not None and not 0 < fps < math.inf:
         raise BadEpisode(f"The source gives its rate as {fps}. Correct it.")
     action = _names(recording.action)
@@ -82,14 +78,6 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
-
-
-def _past_full_rate_limit(signals: Mapping[str, Array], recording: Recording) -> set[str]:
-    """The state and the action are kept however long they are, and the others while there is room."""
-    needed = {Slice.parse(part).signal for part in (*_names(recording.state), *_names(recording.action))}
-    names = sorted(signals, key=lambda name: name not in needed)
-    totals = accumulate(signals[name].nbytes for name in names)
-    return {name for name, total in zip(names, totals, strict=True) if total > MAX_FULL_RATE_BYTES} - needed
 
 
 def _numbers(streams: Mapping[str, Samples], settings: DatasetSettings) -> dict[str, Array]:

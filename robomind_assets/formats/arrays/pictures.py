@@ -1,7 +1,7 @@
 """A recording's pictures, which are encoded bytes or arrays of pixels, as cameras and payloads."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -49,13 +49,13 @@ def describe(name: str, source: str, kind: Literal["colour", "depth"], samples: 
     return camera.but(millimetres_per_unit=unit)
 
 
-def stream(path: str, camera: Camera, samples: Samples, indexes: Sequence[int]) -> PictureStream:
+def stream(path: str, camera: Camera, samples: Samples, indexes: Array) -> PictureStream:
     if isinstance(samples, VideoFrames):
-        return replace(samples, frames=samples.frames[list(indexes)]).stream()
+        return replace(samples, frames=samples.frames[indexes]).stream()
     return PictureStream(path, _payloads(camera, samples, indexes))
 
 
-def _payloads(camera: Camera, samples: Samples, indexes: Sequence[int]) -> Iterator[Payload]:
+def _payloads(camera: Camera, samples: Samples, indexes: Array) -> Iterator[Payload]:
     with blaming_source():
         for index, sample in zip(indexes, _samples_at(samples, indexes), strict=True):
             picture = _picture(sample, camera, index)
@@ -67,14 +67,14 @@ def _payloads(camera: Camera, samples: Samples, indexes: Sequence[int]) -> Itera
                 raise BadEpisode(f"{camera.source} changes its size at picture {index}. Split the recording there.")
 
 
-def _samples_at(samples: Samples, indexes: Sequence[int]) -> Iterator[Any]:
+def _samples_at(samples: Samples, indexes: Array) -> Iterator[Any]:
     """A chunked array is read in blocks, since each read unpacks a whole chunk."""
     shape = getattr(samples, "shape", ())
     if len(shape) < 2:
-        yield from (samples[index] for index in indexes)
+        yield from (samples[index] for index in map(int, indexes))
         return
     step, start, block = max(1, BLOCK_BYTES // math.prod(shape[1:])), -1, np.empty(0)
-    for index in indexes:
+    for index in map(int, indexes):
         if start != index - index % step:
             start = index - index % step
             block = np.asarray(samples[start : start + step])

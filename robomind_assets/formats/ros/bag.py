@@ -42,6 +42,8 @@ class Bag:
         self._files: list[Container] = []
         self._named = _signal_names(*settings.state, *settings.action, *settings.streams)
         self._sinks: dict[str, Counted] = {}
+        # The files and their sinks refer to each other, and would stay in memory until the next collection.
+        stack.callback(self._files.clear)
         names = listing.detail(raw).files
         for name in (name for name in names if name != f"/{METADATA}"):
             file = open_container(stack, raw.path + name, settings.storage_options, f"/{METADATA}" in names)
@@ -72,7 +74,8 @@ class Bag:
         is_named = matches(name, self._named) or any(each.startswith(f"{name}/") for each in self._named)
         is_command = COMMAND.search(name) and COMMAND_TYPES.fullmatch(topic.type)
         may_serve = not settings.action if is_command else not settings.state and topic.type == messages.JOINT_STATE
-        return Numbers(topic) if is_named or may_serve else Counted(topic)
+        optional = [suffix for suffix in JOINT_SIGNALS if not matches(name + suffix, self._named)]
+        return Numbers(topic, optional) if is_named or may_serve else Counted(topic)
 
     def of_kind(self, kind: type[T]) -> dict[str, T]:
         return {name: sink for name, sink in self.topics.items() if isinstance(sink, kind)}
@@ -137,7 +140,8 @@ class Bag:
             robot="ros",
             swapped={called[topic] for topic, sink in cameras.items() if messages.is_swapped(sink.topic, first[topic])},
             sources={name: topic for topic, name in called.items()},
-            skipped=[name for name, sink in self.topics.items() if sink not in (*used, *texts)],
+            skipped=[name for name, sink in self.topics.items() if sink not in (*used, *texts)]
+            + [name + suffix for name, sink in numbers.items() for suffix in sink.given_up],
         )
 
     def _only_choice(self, key: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """What is kept of each topic while a bag is scanned: its numbers, where its pictures lie, or only its rate."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,8 @@ from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array
 
 MAX_COMPONENTS = 1024
+# Velocities and efforts that the settings do not name are given up past this size, to bound a long bag's memory.
+MAX_OPTIONAL_BYTES = 2**24
 
 
 class Counted:
@@ -94,7 +96,7 @@ class _Template:
     spans: list[tuple[_Rows, int, int]]
 
     @classmethod
-    def of(cls, data: bytes, signals: Sequence[tuple[_Rows, Array]]) -> "_Template | None":
+    def of(cls, data: bytes, signals: Sequence[tuple[_Rows | None, Array]]) -> "_Template | None":
         """None unless the decoded values are views of the message."""
         origin, position = np.frombuffer(data, np.uint8).ctypes.data, messages.STAMP_BYTES
         template = cls([], [])
@@ -103,7 +105,9 @@ class _Template:
             if not position <= start <= len(data) - values.nbytes or values.dtype != np.float64:
                 return None
             template.fixed.append((position, data[position:start]))
-            template.spans.append((rows, start, position := start + values.nbytes))
+            position = start + values.nbytes
+            if rows is not None:
+                template.spans.append((rows, start, position))
         template.fixed.append((position, data[position:]))
         return template
 
@@ -122,8 +126,10 @@ class Numbers(Timed):
 
     wanted_bytes = MAX_RECORD_BYTES
 
-    def __init__(self, topic: Topic) -> None:
+    def __init__(self, topic: Topic, optional: Collection[str]) -> None:
         super().__init__(topic)
+        self._optional = optional
+        self.given_up: set[str] = set()
         self._rows: dict[tuple[str, tuple[str, ...]], _Rows] = {}
         self._templates: dict[int, _Template | None] = {}
         self._has_header: bool | None = None
@@ -132,12 +138,25 @@ class Numbers(Timed):
         if not ((template := self._templates.get(length)) and template.take(data, self.count)):
             self._decode(data)
         self.add_time(received, messages.stamp(self.topic, data) if self._has_header else 0)
+        if not self.count % 2**10:
+            self._give_up_large()
+
+    def _give_up_large(self) -> None:
+        for suffix in self._optional:
+            parts = {key: len(rows.values) for key, rows in self._rows.items() if key[0] == suffix}
+            if sum(parts.values()) > MAX_OPTIONAL_BYTES:
+                self.given_up.add(suffix)
+                self._rows, self._templates = {key: rows for key, rows in self._rows.items() if key not in parts}, {}
 
     def _decode(self, data: bytes) -> None:
-        message, signals = messages.decode(self.topic, data), []
+        message = messages.decode(self.topic, data)
+        signals: list[tuple[_Rows | None, Array]] = []
         if self._has_header is None:
             self._has_header = messages.has_header(message)
         for suffix, names, values in messages.numbers(self.topic, message):
+            if suffix in self.given_up:
+                signals.append((None, values))
+                continue
             if (rows := self._rows.get((suffix, names))) is None:
                 if len(names) > MAX_COMPONENTS or len(set(names)) < len(names):
                     raise BadEpisode(

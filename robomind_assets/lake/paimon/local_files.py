@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from pypaimon.filesystem.local_file_io import LocalFileIO
 
-from robomind_assets.lake.paimon.parquet import parquet_options
+from robomind_assets.lake.paimon.parquet import PARQUET_OPTIONS
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage.disk import sync, written_whole
 
@@ -29,7 +29,7 @@ class DurableFileIO(LocalFileIO):  # type: ignore[misc]
         return Path(path).open("wb", WRITE_BUFFER)
 
     def write_parquet(self, path: str, data: Any, *arguments: Any, **options: Any) -> None:
-        super().write_parquet(path, data, *arguments, **options | parquet_options(data))
+        super().write_parquet(path, data, *arguments, **options | PARQUET_OPTIONS)
 
     def sync_before_next_snapshot(self, paths: Iterable[str]) -> None:
         self._unsynced.extend(paths)

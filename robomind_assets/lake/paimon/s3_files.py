@@ -11,7 +11,7 @@ from pypaimon.common.options import Options
 from pypaimon.filesystem.pyarrow_file_io import PyArrowFileIO
 
 from robomind_assets import storage
-from robomind_assets.lake.paimon.parquet import parquet_options
+from robomind_assets.lake.paimon.parquet import PARQUET_OPTIONS
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage import lease, s3
 from robomind_assets.storage.outages import Outage
@@ -52,7 +52,7 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
         return True
 
     def write_parquet(self, path: str, data: pa.Table, *arguments: Any, **options: Any) -> None:
-        super().write_parquet(path, data, *arguments, **options | parquet_options(data))
+        super().write_parquet(path, data, *arguments, **options | PARQUET_OPTIONS)
 
     def exists(self, path: str) -> bool:
         return bool(self._recalled(super().exists, path))

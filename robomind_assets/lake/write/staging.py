@@ -49,7 +49,7 @@ class GroupWriter:
             self.add_values(column, columns.to_arrow(episode.signals[signal.name], column.type))
         for array in layout.arrays:
             column = columns.episode_array(array)
-            self.add_values(column, columns.in_first_row(episode.arrays[array.name], column.type, frame_count))
+            self.add_values(column, columns.in_first_rows(episode.arrays[array.name], column.type, frame_count))
         spans = [self.add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
         return content_digest(layout, episode, spans, self._link)
 
