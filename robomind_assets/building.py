@@ -26,6 +26,7 @@ class Built:
 
     `rejected` gives the cause for every source that cannot be used. Those of them in `kept` have a good stored copy,
     which stays in the release. `duplicates` maps each second copy of a recording to its episode's key.
+    A mixture has `members`, the release of each of its datasets, and counts their train episodes and samples.
     """
 
     dataset: str
@@ -48,9 +49,20 @@ class Built:
     settings_recalled: bool = False
     settings_inferred: bool = False
     settings_changed: list[str] = field(default_factory=list)
+    members: dict[str, str] = field(default_factory=dict)
 
 
 def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
+    """Datasets, and then mixtures. A mixture that is named brings its datasets."""
+    mixtures = [name for name in settings.mixtures if name in named or not named]
+    members = [member for name in mixtures if named for member in settings.mixtures[name].datasets]
+    return [
+        *_datasets(settings, list(dict.fromkeys([*(name for name in named if name not in mixtures), *members]))),
+        *mixtures,
+    ]
+
+
+def _datasets(settings: Settings, named: Sequence[str]) -> list[str]:
     """A dataset that is named may be one whose sources are all gone. With no folder given, all are built again."""
     with warehouse_errors(settings.warehouse):
         built = paths.dataset_names(settings.warehouse)
@@ -62,6 +74,36 @@ def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
         if "/" in name or (not settings.data and name not in settings.datasets and Path(name).is_dir()):
             raise RobomindError(f"{name} is a folder, not a dataset's name. Write --data {shlex.quote(name)}")
     return formats.dataset_names(stored_settings.for_discovery(settings), named)
+
+
+class Builder:
+    """Builds what `datasets_to_build` lists, one by one. No mixture is published of a dataset whose build failed."""
+
+    def __init__(self, settings: Settings, assets: Sequence[DatasetAsset] = ()) -> None:
+        self._settings, self._assets, self._failed = settings, assets, set[str]()
+
+    def __call__(self, name: str, progress: Progress | None = None) -> Built:
+        if name in self._settings.mixtures:
+            return self._mixture(name, progress)
+        try:
+            return build_dataset(self._settings, name, progress, self._assets)
+        except RobomindError:
+            self._failed.add(name)
+            raise
+
+    def _mixture(self, name: str, progress: Progress | None) -> Built:
+        if failed := sorted(self._failed & self._settings.mixtures[name].datasets.keys()):
+            raise RobomindError(f"The mixture {name} was not published, since the build of {failed[0]} failed.")
+        published = materialize(self._settings, name, ["mixture"], progress=progress).results["mixture"]
+        members = published.release.members
+        return Built(
+            dataset=name,
+            release=published.release.name,
+            new=published.new,
+            episodes=sum(member["episodes"] for member in members),
+            frames=sum(member["samples"] for member in members),
+            members={member["dataset"]: member["release"] for member in members},
+        )
 
 
 def build_dataset(
@@ -106,16 +148,16 @@ def build(
     assets: Sequence[DatasetAsset] = (),
     **options: Any,
 ) -> list[Built]:
-    """Build the named datasets, or all. Options are `config` and the top-level keys of robomind.toml.
+    """Build the named datasets and mixtures, or all. Options are `config` and robomind.toml's top-level keys.
 
     `assets` are your own, from `rm.dataset_asset`, to materialize in the same run.
     A dataset that fails does not stop the others; its error is raised once they are built.
     """
     settings = configuration.load(data=data, warehouse=warehouse, **options)
-    built, errors = [], []
+    built, errors, builder = [], [], Builder(settings, assets)
     for name in datasets_to_build(settings, [datasets] if isinstance(datasets, str) else datasets):
         try:
-            built.append(build_dataset(settings, name, assets=assets))
+            built.append(builder(name))
         except RobomindError as error:
             errors.append(str(error))
     if errors:

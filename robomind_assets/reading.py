@@ -1,22 +1,25 @@
 """`rm.open`: one release of one dataset."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from robomind_assets import settings, storage
 from robomind_assets.dataset.filters import Where
+from robomind_assets.dataset.mixture_release import MixtureRelease
 from robomind_assets.dataset.options import naming_unknown_options
 from robomind_assets.dataset.reader import ReleaseReader
 from robomind_assets.imports import require
 from robomind_assets.lake import paths
 from robomind_assets.lake.read.release import Release
+from robomind_assets.model.layout import ACTION
 
 if TYPE_CHECKING:
     import torch
 
     from robomind_assets.training.lerobot.facade import LeRobotFrames
+    from robomind_assets.training.mixture import Mixture
     from robomind_assets.training.windows import Windows
 
 
@@ -159,18 +162,60 @@ class Dataset(ReleaseReader):
         return root_of(View(self.source, self.storage_options, **choices))
 
 
+class PublishedMixture(MixtureRelease):
+    """One release of a `[mixtures.NAME]` table."""
+
+    @naming_unknown_options("The mixture's table in robomind.toml sets the rest.")
+    def windows(
+        self,
+        split: str | None = "train",
+        *,
+        offsets: Mapping[str, Iterable[int]] | None = None,
+        stride: int = 1,
+        tail: Literal["drop", "pad", "error"] = "drop",
+        where: Where | None = None,
+        image_dtype: "Literal['uint8', 'float32'] | torch.dtype" = "uint8",
+        instruction_seed: int | None = None,
+        transforms: Callable[[Any], Any] | None = None,
+        adapter: Callable[[Any], Any] | None = None,
+    ) -> "Mixture":
+        """What `rm.mix` makes of the pinned releases. The options are those of `Dataset.windows`, for every dataset.
+
+        `offsets` default to the mixture's `horizon` of actions, and `observation.images.*` stands for the cameras.
+        Relative actions get statistics of their own for other offsets, or with tail="pad".
+        """
+        options = {name: value for name, value in locals().items() if name != "self"}
+        require("torch", "torch")
+        from robomind_assets.training.mixture import Mixture
+
+        chosen = self.settings
+        options |= chosen.model_dump(exclude={"datasets", "power", "width", "horizon"})
+        spans = {ACTION: range(chosen.horizon)} if offsets is None else offsets
+        options["offsets"] = {key: list(span) if isinstance(span, Iterator) else span for key, span in spans.items()}
+        datasets = [
+            Dataset(source, self.options_by_dataset[source.dataset]).windows(cameras=member["cameras"], **options)
+            for source, member in zip(self.sources, self.record.members, strict=True)
+        ]
+        return Mixture(datasets, chosen.weights, power=chosen.power, width=chosen.width)
+
+
 def open(
     warehouse: str | os.PathLike[str] | None = None,
     dataset: str | None = None,
     release: str | None = None,
     *,
     storage_options: storage.Options = None,
-) -> Dataset:
-    """Open a dataset's latest release, or the named one. The dataset may go unnamed if it is the only one.
+) -> Dataset | Any:
+    """Open the latest release of a dataset or a mixture, or the named one, as a `Dataset` or a `PublishedMixture`.
+
+    A dataset may go unnamed if it is the only one.
 
     `storage_options` reach linked sources in an object store.
     """
-    return Dataset(Release(_location(warehouse), dataset, release), storage_options)
+    location = _location(warehouse)
+    if dataset and paths.is_mixture(location, dataset):
+        return PublishedMixture(location, dataset, release, storage_options)
+    return Dataset(Release(location, dataset, release), storage_options)
 
 
 def datasets(warehouse: str | os.PathLike[str] | None = None) -> list[str]:

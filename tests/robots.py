@@ -18,7 +18,7 @@ fps = 30
 fps = 30
 [datasets.{ALOHA}]
 fps = 50
-validation_fraction = 0.3
+curation.split = {{ "*episode_3.hdf5" = "val" }}
 arms.left.gripper_range = [1, -1]
 arms.right.gripper_range = [1, -1]
 """

@@ -1,5 +1,7 @@
 """Resolving one experiment, so that the runs have nothing left to decide."""
 
+from typing import Any
+
 import numpy as np
 
 from robomind_assets import reading, storage
@@ -82,7 +84,7 @@ def fingerprints_on_disk(sources: Sources) -> dict[str, str]:
     return {each.key: storage.fingerprint(file) for each, file in zip(sources.episodes.values(), files, strict=True)}
 
 
-def act_windows(data: reading.Dataset, split: str | None, horizon: int, **options: object) -> Windows:
+def act_windows(data: reading.Dataset, split: str | None, horizon: int, **options: Any) -> Windows:
     """One observation and the actions from there on."""
     return data.windows(split, offsets={ACTION: range(horizon)}, **options)
 

@@ -62,7 +62,7 @@ def build(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Publish a release of each dataset, doing only what is new."""
+    """Publish a release of each dataset and mixture, doing only what is new."""
     # No dataset's name holds * or /, and nearly every key does.
     patterns = [each for each in datasets or () if prune and ("*" in each or "/" in each)]
     options = {
@@ -78,12 +78,12 @@ def build(
 def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) -> None:
     start_workers(settings)
     with quick_imports():
-        from robomind_assets.building import build_dataset, datasets_to_build
+        from robomind_assets.building import Builder, datasets_to_build
         from robomind_assets.cli.progress import Bars
 
     names = datasets_to_build(settings, datasets)
-    summary = partial(_summary, settings.warehouse)
-    for_each_dataset(names, lambda name: build_dataset(settings, name, Bars(name)), summary, json)
+    summary, builder = partial(_summary, settings.warehouse), Builder(settings)
+    for_each_dataset(names, lambda name: builder(name, Bars(name)), summary, json)
 
 
 def _summary(warehouse: str, built: "Built") -> str:
@@ -93,6 +93,9 @@ def _summary(warehouse: str, built: "Built") -> str:
     if built.release is None:
         return f"{built.dataset}: no frames yet, nothing to do"
     outcome = f"published {built.release}" if built.new else f"nothing new, {built.release} is current"
+    if built.members:
+        members = ", ".join(f"{dataset} {release}" for dataset, release in built.members.items())
+        return f"{built.dataset}: {outcome} (a mixture of {members}; {count(built.frames, 'train sample')})"
     lines = [f"{built.dataset}: {outcome} ({count(built.episodes, 'episode')}, {count(built.frames, 'frame')})"]
     lines += _settings_lines(built)
     rejected = sorted(built.rejected.keys() - built.kept)

@@ -14,6 +14,8 @@ from robomind_assets.cli.app import (
     count,
     for_each_dataset,
     load_settings,
+    say,
+    say_json,
     start_workers,
 )
 from robomind_assets.imports import quick_imports
@@ -55,6 +57,9 @@ def gc(
     drop_release: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Delete this release for good. May be repeated.")
     ] = None,
+    pin: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Keep this release from being dropped.")] = None,
+    unpin: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take such a pin away.")] = None,
+    holder: Annotated[str, typer.Option(metavar="TEXT", help="Whose pin it is, such as a run's name.")] = "user",
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -64,10 +69,32 @@ def gc(
         from robomind_assets.cli.progress import Bars
         from robomind_assets.lake import paths
         from robomind_assets.maintenance.gc.command import collect_garbage
+        from robomind_assets.maintenance.gc.pins import drop_mixture_releases, set_pins
 
+    if (
+        datasets
+        and drop_release
+        and len(datasets) == 1
+        and paths.is_mixture(settings.warehouse, mixture := datasets[0])
+    ):
+        drop_mixture_releases(settings, mixture, drop_release, dry_run, Bars(mixture))
+        if json:
+            say_json([{"dataset": mixture, "dry_run": dry_run, "dropped": drop_release}])
+        else:
+            say(f"{mixture}: {'would drop' if dry_run else 'dropped'} {', '.join(drop_release)} and its pins")
+        return
     names = paths.built_datasets(settings.warehouse, datasets or ())
-    if drop_release and len(names) > 1:
-        raise RobomindError(f"--drop-release works on one dataset. Name one of: {', '.join(names)}.")
+    if (drop_release or pin or unpin) and len(names) > 1:
+        option = "--drop-release" if drop_release else "--pin" if pin else "--unpin"
+        raise RobomindError(f"{option} works on one dataset. Name one of: {', '.join(names)}.")
+    if pin or unpin:
+        if dry_run:
+            raise RobomindError("--pin and --unpin remove nothing, and take no --dry-run.")
+        set_pins(settings, names[0], pin or (), unpin or (), holder, Bars(names[0]))
+        changes = [f"{verb} {name}" for verb, own in (("pinned", pin), ("unpinned", unpin)) for name in own or ()]
+        say(f"{names[0]}: {', '.join(changes)} for {holder!r}", err=json)
+        if not drop_release:
+            return
     drop = drop_release or ()
     for_each_dataset(names, lambda name: collect_garbage(settings, name, drop, dry_run, Bars(name)), _savings, json)
 

@@ -19,7 +19,8 @@ def in_split(release: Release, split: str | None) -> Array:
     """Whether each episode is in this split; None stands for any."""
     splits = release.episodes["split"].to_numpy()
     if split is not None and split not in splits:
-        remedy = "To hold episodes out, set `validation_fraction` in robomind.toml." if split == "val" else ""
+        table = f"[datasets.{release.dataset}]"
+        remedy = f"To hold episodes out, set `validation_fraction` under {table} in robomind.toml." * (split == "val")
         raise unknown("split", split, sorted(set(splits)), remedy)
     return np.ones(len(splits), bool) if split is None else np.asarray(splits == split)
 
@@ -122,6 +123,13 @@ class Columns:
         wanted = {slot: (*dict(self.usual_layout.camera_slots).get(slot, ()), slot) for slot in CAMERA_SLOTS}
         found = {slot: [names[name] for name in own if name in names] for slot, own in wanted.items()}
         return {slot: keys[0] for slot, keys in found.items() if keys}
+
+    def no_slots(self) -> RobomindError:
+        dataset, camera = self._release.dataset, next(iter(self.cameras.values())).name
+        return RobomindError(
+            f"No slot is known for these cameras of {dataset}. Under [datasets.{dataset}] in robomind.toml, write "
+            f'camera_slots = {{ base = "{camera}" }}, with left_wrist and right_wrist if it has those, and build again.'
+        )
 
     def of_other_size(self, key: str, size: tuple[int, int]) -> Array:
         """Whether each episode's pictures differ from this size."""

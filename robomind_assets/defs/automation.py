@@ -1,6 +1,7 @@
 """The schedule that builds every dataset, and the sensors that watch the data."""
 
 import time
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
@@ -32,12 +33,16 @@ def register_datasets(graph: Graph) -> dg.SensorDefinition:
 
     @dg.sensor(minimum_interval_seconds=TICK_SECONDS, default_status=running, **_named(graph, "register_datasets"))
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Makes each new dataset a partition, and cancels killed runs. It builds nothing, so it starts switched on."""
+        """Makes new datasets and mixtures partitions, and cancels killed runs. It builds nothing, so it starts on."""
         dead_runs.cancel(context.instance)
         try:
-            return dg.SensorResult(dynamic_partitions_requests=_additions(graph, context, _inputs(graph, context)))
+            additions = _additions(graph, context, _inputs(graph, context))
+            additions += _additions(
+                graph, context, getattr(context.resources, graph.name("robomind")).settings().mixtures, "mixture"
+            )
         except RobomindError as error:
             return dg.SensorResult(skip_reason=str(error))
+        return dg.SensorResult(dynamic_partitions_requests=additions)
 
     return sensor
 
@@ -88,8 +93,8 @@ def _is_due(instance: dg.DagsterInstance, job: str, dataset: str, version: str) 
 
 
 def _additions(
-    graph: Graph, context: dg.SensorEvaluationContext, inputs: dict[str, Inputs]
+    graph: Graph, context: dg.SensorEvaluationContext, names: Iterable[str], partition: str = "dataset"
 ) -> list[dg.AddDynamicPartitionsRequest]:
-    datasets = graph.partitions()
-    new = sorted(inputs.keys() - set(context.instance.get_dynamic_partitions(str(datasets.name))))
+    datasets = graph.partitions(partition)
+    new = sorted(set(names) - set(context.instance.get_dynamic_partitions(str(datasets.name))))
     return [datasets.build_add_request(new)] if new else []

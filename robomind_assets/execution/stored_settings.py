@@ -48,6 +48,7 @@ def resolve(settings: Settings, db: Database) -> SettingsInForce:
     else:
         inferred = bool(db.rows(EpisodeRow))
         file, dataset = None, infer_settings(db, settings.data) if inferred else DatasetSettings()
+    dataset = settings.with_mixture_renditions(db.dataset, dataset)
     link = next(each for each in (settings.link, dataset.link, _last_mode(db, stored)) if each is not None)
     text = dataset.model_dump_json(exclude_unset=True)
     row = SettingsRow(text, file, link, stored.folders if stored else [], inferred)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from robomind_assets import storage
 from robomind_assets.model.errors import RobomindError, unknown
-from robomind_assets.model.records import ReleaseRow
+from robomind_assets.model.records import MixtureRow, ReleaseRow
 
 DATABASE_SUFFIX = ".db"
 
@@ -22,11 +22,17 @@ def dataset_names(warehouse: str) -> list[str]:
     return [name for name in names if storage.exists(f"{dataset_folder(warehouse, name)}/raw_files")]
 
 
+def is_mixture(warehouse: str, name: str | None) -> bool:
+    return name is not None and storage.exists(f"{dataset_folder(warehouse, name)}/{MixtureRow.table}")
+
+
 def built_datasets(warehouse: str, named: Sequence[str] = ()) -> list[str]:
     """The named datasets, or else all. It is an error if one is not there, or none is."""
     if not (known := dataset_names(warehouse)):
         raise _no_warehouse(warehouse)
     for name in named:
+        if name not in known and is_mixture(warehouse, name):
+            raise RobomindError(f"{name} is a mixture, and this takes a dataset. Name one of: {', '.join(known)}.")
         if name not in known:
             raise unknown("dataset", name, known)
     return list(dict.fromkeys(named)) or known

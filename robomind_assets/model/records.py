@@ -370,6 +370,41 @@ class BenchmarkRow(Record):
     ratios: Annotated[list[Ratio], "Each round's values and Paimon's advantage; empty without parity"]
 
 
+@dataclass(frozen=True)
+class Pin(Record):
+    """One row keeps `robomind gc` from dropping one release."""
+
+    table = "pins"
+    release: str
+    holder: Annotated[str, "Who needs it: a mixture's release, or whatever name the user gave"]
+
+
+class MixtureMember(TypedDict):
+    """One dataset of a mixture. The counts are of its train split, and the last two fields are JSON."""
+
+    dataset: str
+    release: str
+    digest: str
+    cameras: list[str]
+    episodes: int
+    samples: int
+    action_space: str
+    statistics: str
+
+
+@dataclass(frozen=True)
+class MixtureRow(Record):
+    """One row is one release of a mixture. It is the only table in the mixture's database."""
+
+    table = "mixture_releases"
+    name: str
+    created_at: Annotated[str, "ISO 8601, UTC"]
+    digest: Annotated[str, "Of its settings and its members' releases"]
+    settings: Annotated[str, "Its table in robomind.toml, as JSON"]
+    members: list[MixtureMember]
+    dropped: Annotated[bool, "The row remains only to reserve its name"] = False
+
+
 RECORDS: tuple[type[Record], ...] = (
     RawFile,
     SettingsRow,
@@ -383,4 +418,6 @@ RECORDS: tuple[type[Record], ...] = (
     RejectedEpisode,
     ReleaseRow,
     BenchmarkRow,
+    Pin,
+    MixtureRow,
 )

@@ -23,23 +23,16 @@ from pydantic import (
 from robomind_assets import storage
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import EMBEDDING, FINDING_KINDS
-from robomind_assets.settings.base import ONE_OR_MORE, Section, Strings, one_of
+from robomind_assets.settings.base import ONE_OR_MORE, Section, Side, Size, Strings, one_of, parse_size
 from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.settings.curation import Curation
+from robomind_assets.settings.mixture import MixtureSettings
 from robomind_assets.settings.quality import Quality
 from robomind_assets.settings.robot import Robot
 from robomind_assets.settings.similarity import Similarity
 
 FILE_NAME = "robomind.toml"
 DATASET_NAME = r"^\w[\w-]{0,119}$"
-
-
-def _parse_size(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", value)):
-        raise ValueError('write a size as "HEIGHTxWIDTH", such as "224x224"')
-    return int(match[1]), int(match[2])
 
 
 def _reference(text: str) -> str:
@@ -49,15 +42,13 @@ def _reference(text: str) -> str:
 
 
 References: TypeAlias = Annotated[tuple[Annotated[str, AfterValidator(_reference)], ...], ONE_OR_MORE]
-Side: TypeAlias = Annotated[int, Field(ge=1, le=8192)]
-Size: TypeAlias = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 
 
 def _parse_rendition(value: Any) -> Any:
     if isinstance(value, str) and (match := re.fullmatch(r"(.*\d)[\s-]+([a-z]+)\s*", value)):
         fit = one_of("fit", match[2], ("stretch", "pad", "crop"))
-        return _parse_size(match[1]) if fit == "stretch" else (*_parse_size(match[1]), fit)
-    return _parse_size(value)
+        return parse_size(match[1]) if fit == "stretch" else (*parse_size(match[1]), fit)
+    return parse_size(value)
 
 
 Rendition: TypeAlias = Annotated[
@@ -150,6 +141,9 @@ class Settings(Section):
     datasets: dict[Annotated[str, StringConstraints(pattern=DATASET_NAME)], DatasetSettings] = Field(
         default_factory=dict
     )
+    mixtures: dict[Annotated[str, StringConstraints(pattern=DATASET_NAME)], MixtureSettings] = Field(
+        default_factory=dict
+    )
 
     _file: str | None = PrivateAttr(None)
     _code_folders: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -165,6 +159,12 @@ class Settings(Section):
         Only settings that the user chose may name code: not those found in a data folder, or stored in a warehouse.
         """
         return self._code_folders.get(dataset)
+
+    def with_mixture_renditions(self, name: str, dataset: DatasetSettings) -> DatasetSettings:
+        """A dataset's settings, with the renditions that the mixtures of it read."""
+        needed = [mixture.rendition for mixture in self.mixtures.values() if name in mixture.datasets]
+        renditions = tuple(dict.fromkeys([*dataset.renditions, *needed]))
+        return dataset.model_copy(update={"renditions": renditions}) if needed else dataset
 
     def with_datasets(self, datasets: Mapping[str, DatasetSettings]) -> "Settings":
         return self.model_copy(update={"datasets": self.datasets | dict(datasets)})
@@ -206,7 +206,10 @@ def load_datasets(file: Path) -> dict[str, DatasetSettings]:
 
 
 def _placed_datasets(written: Settings, folder: Path) -> dict[str, DatasetSettings]:
-    return {name: _placed(dataset, folder) for name, dataset in written.datasets.items()}
+    return {
+        name: written.with_mixture_renditions(name, _placed(dataset, folder))
+        for name, dataset in written.datasets.items()
+    }
 
 
 def _placed(dataset: DatasetSettings, folder: Path) -> DatasetSettings:

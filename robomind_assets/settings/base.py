@@ -1,13 +1,26 @@
 """What every section of `robomind.toml` has in common."""
 
 import difflib
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 Strings: TypeAlias = Annotated[tuple[str, ...], ONE_OR_MORE]
+
+
+def parse_size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", value)):
+        raise ValueError('write a size as "HEIGHTxWIDTH", such as "224x224"')
+    return int(match[1]), int(match[2])
+
+
+Side: TypeAlias = Annotated[int, Field(ge=1, le=8192)]
+Size: TypeAlias = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
 
 
 def one_of(kind: str, name: str, known: Collection[str]) -> str:

@@ -17,7 +17,7 @@ from robomind_assets.model.layout import CAMERA_SLOTS, Array
 from robomind_assets.training.assembler import Assembler
 from robomind_assets.training.windows import Windows
 
-SLOT_KEYS = {slot: f"observation.images.{slot}" for slot in CAMERA_SLOTS}
+SLOT_KEYS: dict[str, str] = {slot: f"observation.images.{slot}" for slot in CAMERA_SLOTS}
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,7 @@ def _in_slots(windows: Windows, width: int) -> Member:
     colour = [key for key in own.cameras if offered.cameras[key].kind == "colour"]
     slots = {SLOT_KEYS[slot]: key for slot, key in offered.in_slots(colour).items()}
     if colour and not slots:
-        raise RobomindError(
-            f"No slot is known for the cameras of {dataset}. Under [datasets.{dataset}] in robomind.toml, write "
-            f'camera_slots = {{ base = "{offered.cameras[colour[0]].name}" }}, with left_wrist and right_wrist if it '
-            "has those, and build again."
-        )
+        raise offered.no_slots()
     space = in_slots(own.space, width)
     columns = [key for key in own.assembler.columns if key not in colour or key in slots.values()]
     offsets = {key: span for key, span in own.assembler.offsets.items() if key in columns}

@@ -12,7 +12,7 @@ import torch
 from robomind_assets.dataset.anchors import in_range
 from robomind_assets.dataset.options import whole_number
 from robomind_assets.dataset.spaces.action_space import ActionSpace, choose_space, save_spaces
-from robomind_assets.dataset.spaces.timeline import RATE_TOLERANCE
+from robomind_assets.dataset.spaces.timeline import refuse_unlike_rates
 from robomind_assets.dataset.store import Allocate, Pixels
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Array
@@ -51,7 +51,7 @@ class Mixture(Samples):
         if not len(sizes) or shares.shape != sizes.shape or not all(0 < share < math.inf for share in shares):
             raise RobomindError(f"Give one positive weight to each of at least one dataset, not {weights!r}.")
         self._members = Member.alike(datasets, None if width is None else whole_number("width", width, 1))
-        _refuse_unlike_rates(datasets)
+        _check_rates(datasets)
         self._is_plain = not any(windows.transforms or windows.adapter for windows in datasets)
         # Without slots, samples that are encoded or changed by the user come from each dataset as they are.
         self._is_joint = width is not None or (self._is_plain and not any(w.timeline.store.encoded for w in datasets))
@@ -83,6 +83,11 @@ class Mixture(Samples):
     def component_names(self) -> dict[str, list[str]]:
         """The name of each number, or slot, in `observation.state` and `action`."""
         return self._members[0].space.names
+
+    @property
+    def filled_cameras(self) -> set[str]:
+        """The cameras that at least one dataset has."""
+        return {key for member in self._members for key in member.cameras}
 
     @property
     def episode_bounds(self) -> Array:
@@ -159,13 +164,9 @@ class Mixture(Samples):
             yield number, member, places, (wanted[places] - start) * len(member.windows) // (stop - start)
 
 
-def _refuse_unlike_rates(datasets: Sequence[Windows]) -> None:
+def _check_rates(datasets: Sequence[Windows]) -> None:
     if len({windows.action_space.dataset for windows in datasets}) > 1:
         for windows in datasets:
             windows.refuse_assumed_rate("mixed with other datasets")
-    rates = sorted((rate, windows.action_space.dataset) for windows in datasets for rate in windows.rates[[0, -1]])
-    (slowest, slow), (fastest, fast) = rates[0], rates[-1]
-    if fastest > slowest * (1 + RATE_TOLERANCE):
-        raise RobomindError(
-            f"{slow} has samples at {slowest:g} Hz, and {fast} at {fastest:g} Hz. Give every dataset the same fps=."
-        )
+    rates = [(windows.action_space.dataset, windows.rates.tolist()) for windows in datasets]
+    refuse_unlike_rates(rates, "Give every dataset the same fps=.")

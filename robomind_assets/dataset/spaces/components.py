@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def components_of(store: ReleaseStore, key: str) -> Components:
     layout = store.columns.usual_layout
     found = store.release.computed((METHOD, key), lambda: _survey(store, key))
     sources = _sources(store, layout, key)
-    turning = []
+    turning: list[tuple[list[int], str]] = []
     for arm in layout.arms:
         for pose in map(Slice.parse, filter(None, (arm.pose, arm.action_pose))):
             signal = layout.signal(pose.signal)
@@ -63,7 +64,7 @@ def _sources(store: ReleaseStore, layout: Layout, key: str) -> list[tuple[str, i
     return [(signal.name, at) for at in range(signal.width)]
 
 
-def _survey(store: ReleaseStore, key: str) -> dict[str, list[float]]:
+def _survey(store: ReleaseStore, key: str) -> dict[str, list[Any]]:
     starts = store.release.starts
     stored = (
         store.release.canonical(key) if key in (STATE, ACTION) else store.release.signal(store.columns.signals[key])

@@ -83,9 +83,9 @@ def joints_by_position(timeline: Timeline) -> Array:
     return np.isin(np.arange(len(space.names[ACTION])), [position for at in joints for position in at[ACTION]])
 
 
-def space_by_position(timeline: Timeline, is_relative: Array) -> ActionSpace:
+def space_by_position(timeline: Timeline, is_relative: Array, names: dict[str, list[str]] | None = None) -> ActionSpace:
     """What LeRobot, openpi and GR00T make of an action: the state is subtracted by position, and no angle wraps."""
-    names = {key: list(own) for key, own in timeline.store.columns.canonical.items()}
+    names = names or {key: list(own) for key, own in timeline.store.columns.canonical.items()}
     relative = np.flatnonzero(is_relative).tolist()
     if relative and relative[-1] >= len(names.get(STATE, ())):
         raise RobomindError(

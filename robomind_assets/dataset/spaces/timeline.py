@@ -1,6 +1,6 @@
 """A release's segments as steps at one rate. Signals are interpolated, and all else is that of the nearest frame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -77,6 +77,8 @@ class Timeline:
             return self.store.values(key, steps)
         if key == ACTION and self.store.columns.usual_layout.recipe.next_state:
             return self.values(STATE, self.following(steps))
+        if not self._is_signal(key):
+            return self.store.values(key, self.nearest(steps))
         exact = self._exact(steps)
         before, fraction = self.store.values(key, exact.astype(np.int64)), (exact % 1)[..., None]
         if before.dtype.kind != "f" or not steps.size:
@@ -108,7 +110,15 @@ class Timeline:
         return np.asarray(np.minimum(frames.starts[number] + within.round(DECIMALS), frames.stops[number] - 1))
 
     def _is_signal(self, key: str) -> bool:
-        return key == "timestamp" or key in self.store.columns.canonical or key in self.store.columns.signals
+        signal = self.store.columns.signals.get(key)
+        return key == "timestamp" or key in self.store.columns.canonical or bool(signal and not signal.per_episode)
+
+
+def refuse_unlike_rates(rates_by_dataset: Sequence[tuple[str, Sequence[float]]], remedy: str) -> None:
+    rates = sorted((rate, dataset) for dataset, own in rates_by_dataset for rate in own)
+    (slowest, slow), (fastest, fast) = rates[0], rates[-1]
+    if fastest > slowest * (1 + RATE_TOLERANCE):
+        raise RobomindError(f"{slow} has samples at {slowest:g} Hz, and {fast} at {fastest:g} Hz. {remedy}")
 
 
 def assumed_rate_note(dataset: str, fps: float) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -226,9 +226,24 @@ class Release:
 
     def computed(self, name: object, compute: Callable[[], T]) -> T:
         """A JSON value that follows from this release and `name`, computed once on each machine."""
-        path = cache.file(self._key, f"{digest(name)}.json", lambda path: path.write_text(json.dumps(compute())))
-        value: T = json.loads(path.read_bytes())
+        value: T = json.loads(self._result(digest(name), lambda: json.dumps(compute())))
         return value
+
+    @property
+    def results(self) -> dict[str, str]:
+        """What `computed` has given through this object, for `adopt` on another machine."""
+        results: dict[str, str] = self._mapped.setdefault("results", {})
+        return results
+
+    def adopt(self, results: Mapping[str, str]) -> None:
+        for name, text in results.items():
+            self._result(name, partial(str, text))
+
+    def _result(self, name: str, compute: Callable[[], str]) -> str:
+        if name not in self.results:
+            path = cache.file(self._key, f"{name}.json", lambda path: path.write_text(compute()))
+            self.results[name] = path.read_text()
+        return self.results[name]
 
     def _table(self, name: str, read: Callable[[], pa.Table]) -> pa.Table:
         def write(path: Path) -> None:

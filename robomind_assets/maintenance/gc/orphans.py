@@ -18,7 +18,7 @@ from robomind_assets.lake import paimon, paths
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History, our_tables
 from robomind_assets.lake.paimon import Snapshot
-from robomind_assets.lake.write import ledger, publishing
+from robomind_assets.lake.write import ledger, pins, publishing
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.records import LedgerRow, ReleaseRow
 from robomind_assets.storage import disk
@@ -68,6 +68,11 @@ def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> 
     for name in drop:
         if name not in {each.name for each in releases}:
             raise unknown("release", name, paths.release_names(db.warehouse, db.dataset))
+        if holders := pins.holders(db, name):
+            raise RobomindError(
+                f"Nothing was removed, since {db.dataset} {name} is pinned by {', '.join(map(repr, holders))}. Drop "
+                f"that mixture's release first, or run `robomind gc {db.dataset} --unpin {name} --holder HOLDER`."
+            )
     releases = [replace(each, dropped=True) if each.name in drop else each for each in releases]
     unfinished = {publishing.next_name(releases)}.difference(paths.release_names(db.warehouse, db.dataset))
     unwanted = unfinished | {each.name for each in releases if each.dropped}

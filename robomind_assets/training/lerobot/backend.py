@@ -82,14 +82,20 @@ def localize_root(repo_id: str | None, root: str | Path, *arguments: object, **o
 
 
 def root_of(view: View) -> Path:
-    """The root for a view, kept in the cache. Processes that write it at once write the same."""
-    root = cache.folder("releases", digest(STORAGE_FORMAT, NUMBERING, view.origin))
+    def write(root: Path) -> None:
+        replace(view.meta, stats=train_statistics(view)).write(root, view.episode_columns(), STORAGE_FORMAT)
+        write_json(root / "meta" / ORIGIN_FILE, view.origin)
+
+    return cached_root(view.origin, write)
+
+
+def cached_root(origin: object, write: Callable[[Path], None]) -> Path:
+    """A root with only `meta/`, kept in the cache. Processes that write it at once write the same."""
+    root = cache.folder("releases", digest(STORAGE_FORMAT, NUMBERING, origin))
     os.utime(root)
     if not (root / "meta").exists():
         with cache.naming_full(), disk.written_whole(root / "meta", _publish_meta, locked=False) as scratch:
-            meta = replace(view.meta, stats=train_statistics(view))
-            meta.write(scratch, view.episode_columns(), STORAGE_FORMAT)
-            write_json(scratch / "meta" / ORIGIN_FILE, view.origin)
+            write(scratch)
     return root
 
 
