@@ -2,9 +2,11 @@
 
 import difflib
 import json
+import logging
 import re
 import shlex
 import sys
+import traceback
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,23 +44,18 @@ def train(view: View, arguments: Sequence[str]) -> None:
 def run_lerobot(arguments: Sequence[str]) -> None:
     """`lerobot-train`, with one message for each mistake in place of a traceback or a thousand lines of usage."""
     script = require("lerobot.scripts.lerobot_train", "lerobot")
-    validate = script.TrainPipelineConfig.validate
-
-    def refuse_settings(config: object) -> None:
-        try:
-            validate(config)
-        except (ValueError, FileExistsError) as error:
-            raise RobomindError(str(error)) from error
-
+    logging.getLogger().addFilter(_is_not_the_settings)
     with (
         patch.object(sys, "argv", ["lerobot-train", *arguments]),
         patch.object(ArgumentParser, "error", _refuse_arguments),
-        patch.object(script.TrainPipelineConfig, "validate", refuse_settings),
-        patch.object(script, "pformat", lambda settings: "Every setting is in each checkpoint's train_config.json."),
     ):
         try:
             script.main()
         except ImportError as error:
+            raise RobomindError(str(error)) from error
+        except (ValueError, FileExistsError) as error:
+            if "validate" not in (frame.name for frame in traceback.extract_tb(error.__traceback__)):
+                raise
             raise RobomindError(str(error)) from error
         except URLError as error:
             raise RobomindError(
@@ -73,6 +70,11 @@ def run_lerobot(arguments: Sequence[str]) -> None:
             if cause is stopped.__context__:
                 raise
             raise RobomindError(str(cause)) from None
+
+
+def _is_not_the_settings(record: logging.LogRecord) -> bool:
+    """LeRobot logs hundreds of lines of them, which every checkpoint's train_config.json holds too."""
+    return not (record.funcName == "train" and str(record.msg).startswith("{"))
 
 
 def _refuse_arguments(parser: ArgumentParser, message: str) -> NoReturn:
