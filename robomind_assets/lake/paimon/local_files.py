@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,13 +36,13 @@ class DurableFileIO(LocalFileIO):  # type: ignore[misc]
         self._unsynced.extend(paths)
 
     def try_to_write_atomic(self, path: str, content: str) -> bool:
-        try:
-            self._write(path, content, _publish_unless_taken)
-        except FileExistsError:
-            if "/snapshot/snapshot-" in path:
-                raise RobomindError(f"Another writer has committed {path}, so this run did not. Build again.") from None
-            return False
-        return True
+        with suppress(FileExistsError):
+            if not Path(path).exists():
+                self._write(path, content, _publish_unless_taken)
+                return True
+        if "/snapshot/snapshot-" in path:
+            raise RobomindError(f"Another writer has committed {path}, so this run did not. Build again.")
+        return False
 
     def overwrite_file_utf8(self, path: str, content: str) -> None:
         self._write(path, content, Path.replace)
