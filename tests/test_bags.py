@@ -176,6 +176,7 @@ def test_messages_in_a_write_ahead_log_are_read_and_the_source_is_left_alone(tmp
 
 def test_large_velocities_are_stored_only_if_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr(topics, "MAX_OPTIONAL_BYTES", 1000)
+    monkeypatch.setattr(topics, "BLOCK_BYTES", 1000)
     bag = Messages("bag")
     for number in range(1100):
         bag.joints("/joint_states", number * MS, number * MS, {"b": number, "a": -number})

@@ -1,5 +1,6 @@
 """What is kept of each topic while a bag is scanned: its numbers, where its pictures lie, or only its rate."""
 
+import mmap
 from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from robomind_assets.formats.ros.containers import MAX_RECORD_BYTES, Container, 
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array
 
-MAX_COMPONENTS = 1024
+MAX_COMPONENTS, BLOCK_BYTES = 1024, 2**16
 # Velocities and efforts that the settings do not name are given up past this size, to bound a long bag's memory.
 MAX_OPTIONAL_BYTES = 2**24
 
@@ -86,6 +87,23 @@ class _Rows:
 
     messages: "array[int]" = field(default_factory=lambda: array("i"))
     values: bytearray = field(default_factory=bytearray)
+    earlier: list[mmap.mmap] = field(default_factory=list)
+
+    def set_aside(self) -> None:
+        """A buffer that keeps growing leaves holes in the heap as large as itself. Mapped blocks are given back."""
+        if len(self.values) >= BLOCK_BYTES:
+            self.earlier.append(mmap.mmap(-1, len(self.values)))
+            self.earlier[-1].write(self.values)
+            self.values.clear()
+
+    def table(self, width: int) -> Array:
+        if self.earlier:
+            whole = mmap.mmap(-1, 8 * width * len(self.messages))
+            while self.earlier:
+                whole.write(self.earlier.pop(0))
+            whole.write(self.values)
+            self.earlier, self.values = [whole], bytearray()
+        return np.frombuffer(self.earlier[0] if self.earlier else self.values).reshape(-1, width)
 
 
 @dataclass(frozen=True)
@@ -139,11 +157,13 @@ class Numbers(Timed):
             self._decode(data)
         self.add_time(received, messages.stamp(self.topic, data) if self._has_header else 0)
         if not self.count % 2**10:
-            self._give_up_large()
+            self._save_memory()
 
-    def _give_up_large(self) -> None:
+    def _save_memory(self) -> None:
+        for rows in self._rows.values():
+            rows.set_aside()
         for suffix in self._optional:
-            parts = {key: len(rows.values) for key, rows in self._rows.items() if key[0] == suffix}
+            parts = {key: 8 * len(key[1]) * len(rows.messages) for key, rows in self._rows.items() if key[0] == suffix}
             if sum(parts.values()) > MAX_OPTIONAL_BYTES:
                 self.given_up.add(suffix)
                 self._rows, self._templates = {key: rows for key, rows in self._rows.items() if key not in parts}, {}
@@ -189,14 +209,14 @@ class Numbers(Timed):
         if len(parts) == 1 and sorted(parts[0][0]) == sorted(components) and len(parts[0][1].messages) == self.count:
             # The columns are put in order where they are, since an hour of them is large.
             names, rows = parts[0]
-            whole, order = np.frombuffer(rows.values).reshape(self.count, -1), list(map(names.index, components))
+            whole, order = rows.table(len(names)), list(map(names.index, components))
             for block in np.array_split(whole, -(-self.count // 2**14)):
                 block[:] = block[:, order]
             self._rows[suffix, tuple(components)] = self._rows.pop((suffix, names))
             return whole
         table = np.full((self.count, len(components)), np.nan)
         for names, rows in parts:
-            values, at = np.frombuffer(rows.values).reshape(-1, len(names)), np.asarray(rows.messages)
+            values, at = rows.table(len(names)), np.asarray(rows.messages)
             for column, name in enumerate(components):
                 if name in names:
                     table[at, column] = values[:, names.index(name)]
