@@ -103,12 +103,15 @@ def test_isaac_lab_has_its_rate_outcomes_and_nested_states(tmp_path):
     assert "demo_2 has no actions" in aborted
 
 
-@pytest.mark.parametrize("name", ["demos.hdf5", "episode_0.hdf5"])
-def test_inspect_finds_the_demos_whatever_their_file_is_called(tmp_path, name):
-    inputs.many_demos_in_one_file(tmp_path / "lift")
-    (tmp_path / "lift/demos.hdf5").rename(tmp_path / "lift" / name)
-    (found,) = inspect(str(tmp_path / "lift"), settings.load())
+def test_inspect_finds_the_demos_or_names_the_setting_if_their_file_is_called_like_an_episode(tmp_path):
+    inputs.many_demos_in_one_file(folder := tmp_path / "lift")
+    (found,) = inspect(str(folder), settings.load())
     assert (found.episodes, found.sample.frame_count, found.sample.colours_problem) == (5, 50, None)
+    (folder / "demos.hdf5").rename(folder / "episode_0.hdf5")
+    (found,) = inspect(str(folder), settings.load())
+    assert (found.starter, 'Set `format = "demos"` under [datasets.lift]' in found.problem) == (None, True)
+    (found,) = inspect(str(folder), settings.load(datasets={"lift": {"format": "demos"}}))
+    assert found.episodes == 5
 
 
 def test_bad_files_and_bad_demos_are_rejected_by_name(tmp_path):

@@ -21,7 +21,8 @@ from robomind_assets.formats.arrays.listing import (
 from robomind_assets.formats.base import MAX_FRAMES, Found, Listing, dataset_name
 from robomind_assets.formats.demos.demo import json_attribute
 from robomind_assets.formats.hdf5.file import File, open_file, reading
-from robomind_assets.formats.hdf5.paths import SUFFIXES, RobomindPath, claim
+from robomind_assets.formats.hdf5.paths import ALOHA_FILE, SUFFIXES, RobomindPath, claim, printable
+from robomind_assets.formats.hdf5.robotwin import ROBOTWIN_FILE
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
@@ -38,7 +39,7 @@ def find(listing: Listing) -> Iterator[Found]:
     for path in listing.files:
         if "/success_episodes/" not in path and path.lower().endswith(SUFFIXES) and not RobomindPath.of(path):
             claimed = claim(path, listing)
-            groups[bool(claimed), claimed[0] if claimed else path.rpartition("/")[0]].append(path)
+            groups[bool(claimed), claimed[0] if claimed else path.rpartition("/")[0]].append(printable(path))
     keys: dict[str, dict[str, str]] = defaultdict(dict)
     for (is_claimed, _), paths in groups.items():
         settings = settings_of(listing, _dataset_and_key(paths[0], listing)[0])
@@ -61,8 +62,10 @@ def _dataset_and_key(path: str, listing: Listing) -> tuple[str, str]:
 
 
 def _hold_demos(paths: Sequence[str], is_claimed: bool, settings: DatasetSettings) -> bool:
-    """Files that another format would read must all do so. Of others, one is enough."""
+    """Files that another format would read must all do so, and are not opened if it knows their names."""
     if settings.format or settings.robot or any(path.startswith("data/") for path in settings.state):
+        return False
+    if all(ALOHA_FILE.fullmatch(path.rpartition("/")[2]) or ROBOTWIN_FILE.fullmatch(path) for path in paths):
         return False
     sampled = dict.fromkeys(paths[round(at)] for at in np.linspace(0, len(paths) - 1, FILES_SAMPLED))
     some = False

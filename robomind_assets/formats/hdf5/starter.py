@@ -10,6 +10,7 @@ import numpy as np
 from robomind_assets import storage
 from robomind_assets.formats.base import Survey
 from robomind_assets.formats.hdf5.file import File, open_file, reading
+from robomind_assets.settings import heading
 
 STATE_WORDS, ACTION_WORDS = "state|qpos|joint|proprio|pos", "action|command|cmd|target|ctrl"
 CLOCK_WORDS = "time|stamp|clock"
@@ -26,6 +27,12 @@ def survey(path: str, dataset: str, folder: str | None, options: storage.Options
         tree = [f"{name}  {each.shape}  {_type_name(each)}" for name, each in datasets.items()]
         tree += map(str, found.broken.values())
         demos = list(dict.fromkeys(match[0] for name in datasets if (match := DEMO_GROUP.match(name))))
+        if demos and demos[0].startswith("data/demo_"):
+            return Survey(
+                [line for line in tree if line.startswith(demos[0])],
+                obstacle=f'{path} holds groups data/demo_<N>. Set `format = "demos"` under {heading(dataset)} in '
+                "robomind.toml, with a `path` if other files lie beside it.",
+            )
         if len(demos) > 1:
             return Survey(
                 [line for line in tree if line.startswith(demos[0])],

@@ -15,6 +15,7 @@ from robomind_assets.formats.arrays.listing import (
     task_and_split,
 )
 from robomind_assets.formats.base import Found, Listing
+from robomind_assets.formats.hdf5.paths import printable
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 
@@ -27,7 +28,7 @@ DECIDING_KEYS = ("state", "action", "streams", "joints", "timestamps")
 
 
 def find(listing: Listing) -> Iterator[Found]:
-    paths = [path for path in listing.files if path.lower().endswith(SUFFIXES)]
+    paths = [printable(path) for path in listing.files if path.lower().endswith(SUFFIXES)]
     closed = {path.rpartition("/")[0] for path in listing.files if paths and path.endswith(f"/{METADATA}")}
     bags: dict[str, list[str]] = defaultdict(list)
     for path in sorted(paths, key=formats.natural_order):
