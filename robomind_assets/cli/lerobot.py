@@ -1,6 +1,6 @@
 """`robomind train` and `robomind export`."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 from typer.core import TyperCommand
@@ -21,6 +21,10 @@ from robomind_assets.cli.app import (
 )
 from robomind_assets.imports import quick_imports, require
 from robomind_assets.model.errors import RobomindError, unknown
+
+if TYPE_CHECKING:
+    from robomind_assets.reading import PublishedMixture
+    from robomind_assets.settings import Settings
 
 Cameras: TypeAlias = Annotated[
     list[str] | None, typer.Option("--camera", metavar="NAME", help="Repeat for several. Default: the usual ones.")
@@ -59,35 +63,65 @@ def train(
     depth: Depth = False,
     signals: Signals = None,
     image_size: ImageSize = None,
+    fit: Fit = None,
+    where: Where = None,
     config: Config = None,
 ) -> None:
-    """Run LeRobot's trainer on a release's train episodes. Arguments after -- go to lerobot-train."""
+    """Run LeRobot's trainer on the train episodes of a dataset or a mixture. Arguments after -- go to lerobot-train."""
     from robomind_assets.dataset.lerobot.view import View
+    from robomind_assets.lake import paths
     from robomind_assets.lake.read.release import Release
     from robomind_assets.training.lerobot import trainer
 
     settings, arguments = load_settings(config, warehouse=warehouse), context.meta["passed_on"]
     if {"--help", "-h"} & set(arguments):
         trainer.run_lerobot(arguments)
+    choices = {"cameras": cameras, "depth": depth, "signals": signals or (), "image_size": image_size, "fit": fit}
+    location = settings.warehouse
     if origin := trainer.resumed_origin(arguments):
-        other = dataset not in (None, origin["dataset"]) or release not in (None, origin["release"])
-        if other or cameras or depth or signals or image_size:
+        name = origin.get("dataset") or origin["mixture"]
+        if dataset not in (None, name) or release not in (None, origin["release"]) or where or any(choices.values()):
             raise RobomindError(
-                f"This run resumes on {origin['dataset']} {origin['release']}, as it began. Leave out the options "
+                f"This run resumes on {name} {origin['release']}, as it began. Leave out the options "
                 "that choose data, or start a new run from its weights with --policy.path."
             )
-        origin["warehouse"] = settings.warehouse if warehouse else origin["warehouse"]
-        view = View.reopen(origin, settings.dataset(origin["dataset"]).storage_options)
+        location = origin["warehouse"] = settings.warehouse if warehouse else origin["warehouse"]
+        dataset, release, where = name, origin["release"], origin.get("where")
+    if dataset and paths.is_mixture(location, dataset):
+        if any(choices.values()):
+            raise RobomindError(
+                f"[mixtures.{dataset}] chooses the mixture's columns and pictures. Only --where applies."
+            )
+        mixture = _open_mixture(settings, location, dataset, release, origin["digest"] if origin else None)
+        require("torch", "lerobot")
+        members = ", ".join(f"{name} {own}" for name, own in mixture.members.items())
+        say(f"Training on the mixture {dataset} {mixture.release}: {members}", err=True)
+        trainer.train((mixture, where), arguments)
+        return
+    source = Release(location, dataset, release)
+    options = settings.dataset(source.dataset).storage_options
+    if origin:
+        view = View.reopen(origin, options)
     else:
-        source = Release(settings.warehouse, dataset, release)
-        options = settings.dataset(source.dataset).storage_options
-        view = View(
-            source, options, "train", cameras=cameras, depth=depth, signals=signals or (), image_size=image_size
-        )
+        view = View(source, options, "train", where=where, signals_in_state=True, **choices)
     require("torch", "lerobot")
     size = f"{count(len(view.positions), 'episode')} at {_rate(view.fps, view.fps_assumed)}"
     say(f"Training on {view.release.dataset} {view.release.name}: {size}", err=True)
     trainer.train(view, arguments)
+
+
+def _open_mixture(
+    settings: "Settings", warehouse: str, name: str, release: str | None, digest: str | None
+) -> "PublishedMixture":
+    from robomind_assets.reading import PublishedMixture
+
+    mixture = PublishedMixture(warehouse, name, release)
+    if digest not in (None, mixture.record.digest):
+        raise RobomindError(
+            f"{name} {release} in {warehouse} is not the mixture that this run began on. Name its warehouse."
+        )
+    mixture.options_by_dataset = {dataset: settings.dataset(dataset).storage_options for dataset in mixture.members}
+    return mixture
 
 
 @app.command()

@@ -53,7 +53,7 @@ class Member:
         return members
 
     def read(self, indices: Array, into: Destinations) -> dict[str, Array]:
-        """Pictures are decoded `into` place, and the other columns returned."""
+        """Pictures are decoded `into` place, and the other columns returned. A constant has one row for all."""
         for key in into.keys() - self.cameras.keys():
             for out in into[key]:
                 out[...] = 0
@@ -62,7 +62,7 @@ class Member:
         names = {
             f"{own}{end}": f"{key}{end}" for key, own in self.cameras.items() for end in ("_is_pad", "_is_missing")
         }
-        constants = {key: np.broadcast_to(one, (len(indices), *one.shape)) for key, one in self.constants.items()}
+        constants = {key: one[None] for key, one in self.constants.items()}
         return constants | {names.get(key, key): values for key, values in read.items()}
 
     def finish(self, sample: dict[str, Any]) -> Any:

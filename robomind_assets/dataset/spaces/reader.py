@@ -43,11 +43,12 @@ class SpaceReader:
 
     def read(self, rows: Mapping[str, Array], anchors: Array) -> dict[str, Array]:
         """The state, the action or both, as the model gets them."""
-        read = {}
+        read, state = {}, None
         if STATE in rows:
-            read[STATE] = self.space.encode_state(self.of_robot(STATE, rows[STATE]))
+            read[STATE] = self.space.encode_state(state := self.of_robot(STATE, rows[STATE]))
         if ACTION in rows:
-            state = None if self.space.actions == "absolute" else self.of_robot(STATE, anchors)
+            if self.space.actions != "absolute" and rows.get(STATE) is not anchors:
+                state = self.of_robot(STATE, anchors)
             read[ACTION] = self.space.encode_action(self.of_robot(ACTION, rows[ACTION]), state)
         return read
 

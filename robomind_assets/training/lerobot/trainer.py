@@ -1,4 +1,4 @@
-"""Running LeRobot's own trainer on a release. This holds our only use of LeRobot beyond what it documents."""
+"""Running LeRobot's own trainer on a release or a mixture. It goes beyond what LeRobot documents, as `sources` does."""
 
 import difflib
 import json
@@ -9,36 +9,90 @@ import sys
 import traceback
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from unittest.mock import patch
 from urllib.error import URLError
 
+import numpy as np
+
 from robomind_assets.dataset.lerobot.meta import write_json
 from robomind_assets.dataset.lerobot.view import ORIGIN_FILE, View
+from robomind_assets.dataset.spaces import action_space
+from robomind_assets.dataset.spaces.action_space import save_spaces
 from robomind_assets.imports import require
 from robomind_assets.model.errors import RobomindError
+
+if TYPE_CHECKING:
+    from robomind_assets.reading import PublishedMixture
 
 SET_HERE = ("dataset.repo_id", "dataset.root", "dataset.revision", "dataset.streaming")
 LAST_CONFIG = "checkpoints/last/pretrained_model/train_config.json"
 
 
-def train(view: View, arguments: Sequence[str]) -> None:
-    """Train in this process, so that launchers such as `accelerate launch` and `torchrun` work as they are."""
-    defaults = default_arguments(arguments)
-    from robomind_assets.training.lerobot.backend import root_of
+def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequence[str]) -> None:
+    """Train on a release, or on a mixture with its filter.
 
-    dataset = [f"--dataset.repo_id=robomind/{view.release.dataset}", f"--dataset.root={root_of(view)}"]
-    from lerobot.scripts import lerobot_train
+    It runs in this process, so that launchers such as `accelerate launch` and `torchrun` work as they are.
+    """
+    defaults, given = default_arguments(arguments), _options(arguments)
+    import robomind_assets.training.lerobot.backend  # noqa: F401 (it says how to install LeRobot)
 
-    mark_as_last = lerobot_train.update_last_checkpoint
+    script = require("lerobot.scripts.lerobot_train", "lerobot")
+    from robomind_assets.training.lerobot.masked_loss import MaskedLoss
+    from robomind_assets.training.lerobot.sources import MixtureSource, ReleaseSource, Source
 
-    def record_release(checkpoint: Path) -> Any:
-        write_json(checkpoint / "pretrained_model" / ORIGIN_FILE, view.origin)
+    is_told = "policy.relative_exclude_joints" in given or given.get("resume", "").lower() == "true"
+    source: Source = ReleaseSource(data, not is_told) if isinstance(data, View) else MixtureSource(*data)
+    name = source.origin.get("dataset") or source.origin["mixture"]
+    mark_as_last, preprocess, make_loaders = (
+        script.update_last_checkpoint,
+        script._preprocess_dataset_batch,
+        script.make_dataloaders,
+    )
+    check_settings, loss = script.TrainPipelineConfig.validate, MaskedLoss()
+
+    def allow_own_split(config: Any) -> None:
+        """LeRobot refuses `eval_steps` without a share of the train episodes to hold out."""
+        steps, config.eval_steps = config.eval_steps, 0
+        check_settings(config)
+        config.eval_steps = steps
+        if config.dataset.eval_split:
+            raise RobomindError(
+                "Set --dataset.eval_split=0: it holds out episodes that are in the statistics. --eval_steps alone "
+                "validates on the release's val split, which `validation_fraction` in robomind.toml can make."
+            )
+
+    def record_origin(checkpoint: Path) -> Any:
+        write_json(checkpoint / "pretrained_model" / ORIGIN_FILE, source.origin)
+        save_spaces(checkpoint / "pretrained_model" / action_space.FILE_NAME, source.action_spaces)
         return mark_as_last(checkpoint)
 
-    with patch.object(lerobot_train, "update_last_checkpoint", record_release):
-        run_lerobot([*dataset, *defaults, *arguments])
+    def note_mask(batch: dict[str, Any], *others: Any) -> Any:
+        loss.expect(batch.get("action_mask"))
+        return preprocess(batch, *others)
+
+    def limit_validation(config: Any, *others: Any) -> tuple[Any, Any]:
+        training, validation = make_loaders(config, *others)
+        return training, _thinned(validation, config.max_eval_samples)
+
+    with (
+        patch.object(script.TrainPipelineConfig, "validate", allow_own_split),
+        patch.object(script, "make_train_eval_datasets", source.datasets),
+        patch.object(script, "make_dataloaders", limit_validation),
+        patch.object(script, "_preprocess_dataset_batch", note_mask),
+        patch.object(script, "update_last_checkpoint", record_origin),
+        nullcontext() if isinstance(data, View) else loss.installed(),
+    ):
+        run_lerobot([f"--dataset.repo_id=robomind/{name}", f"--dataset.root={source.root()}", *defaults, *arguments])
+
+
+def _thinned(loader: Any, most: int) -> Any:
+    """LeRobot applies `max_eval_samples` to its own storage format only. These are evenly spaced."""
+    if loader is not None and 0 < most < len(loader.dataset):
+        loader.batch_sampler.sampler = np.linspace(0, len(loader.dataset) - 1, most).round().astype(int).tolist()
+    return loader
 
 
 def run_lerobot(arguments: Sequence[str]) -> None:
