@@ -10,7 +10,6 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets import demo, formats
-from robomind_assets.defs.assets.episode_quality import FAMILIES
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import FINDING_KINDS
 from robomind_assets.quality.measurements import WEIGHTS
@@ -175,7 +174,7 @@ def test_each_planted_fault_is_found_at_its_frames_and_nothing_else(project, uni
 
 
 def test_every_kind_has_a_weight_and_one_dagster_check():
-    assert sorted(kind for family in FAMILIES.values() for kind in family) == sorted(FINDING_KINDS) == sorted(WEIGHTS)
+    assert sorted(FINDING_KINDS) == sorted(WEIGHTS)
 
 
 def test_the_demo_has_its_four_faults_and_dagster_warns_of_them(project):

@@ -8,26 +8,22 @@ from typing import Annotated, ClassVar, TypedDict
 
 from robomind_assets.model.layout import Layout
 
-FINDING_KINDS = (
-    "stuck_signal",
-    "jump",
-    "action_far_from_state",
-    "inert_gripper",
-    "gripper_scale",
-    "frozen_picture",
-    "black_picture",
-    "undecodable_picture",
-    "timestamp_gap",
-    "timestamp_reversal",
-    "timestamp_stuck",
-    "idle_head",
-    "idle_tail",
-    "outlying_length",
-    "duplicate",
-    "near_duplicate",
-    "split_leak",
-    "missing_instruction",
-)
+# The kinds of finding, by the asset check that reports them.
+FINDING_FAMILIES = {
+    "signals_sound": ("stuck_signal", "jump", "action_far_from_state", "inert_gripper", "gripper_scale"),
+    "pictures_sound": ("frozen_picture", "black_picture", "undecodable_picture"),
+    "timing_sound": (
+        "timestamp_gap",
+        "timestamp_reversal",
+        "timestamp_stuck",
+        "idle_head",
+        "idle_tail",
+        "outlying_length",
+    ),
+    "no_duplicates": ("duplicate", "near_duplicate", "split_leak"),
+    "instructions_present": ("missing_instruction",),
+}
+FINDING_KINDS = tuple(kind for kinds in FINDING_FAMILIES.values() for kind in kinds)
 
 # Names of derivations in the ledger. A rendition's goes on with its size.
 CANONICAL_ACTIONS, RENDITION = "canonical_actions", "rendition "

@@ -8,26 +8,12 @@ from robomind_assets.defs import metadata
 from robomind_assets.defs.declaration import dataset_asset
 from robomind_assets.defs.resources import Robomind
 from robomind_assets.model.layout import digest
-from robomind_assets.model.records import QualityRow
+from robomind_assets.model.records import FINDING_FAMILIES, QualityRow
 from robomind_assets.pipeline.episode_quality import check_episodes
 
-FAMILIES = {
-    "signals_sound": ("stuck_signal", "jump", "action_far_from_state", "inert_gripper", "gripper_scale"),
-    "pictures_sound": ("frozen_picture", "black_picture", "undecodable_picture"),
-    "timing_sound": (
-        "timestamp_gap",
-        "timestamp_reversal",
-        "timestamp_stuck",
-        "idle_head",
-        "idle_tail",
-        "outlying_length",
-    ),
-    "no_duplicates": ("duplicate", "near_duplicate", "split_leak"),
-    "instructions_present": ("missing_instruction",),
-}
-CHECKS = {name: f"No episode has a finding of these kinds: {', '.join(kinds)}." for name, kinds in FAMILIES.items()} | {
-    "pictures_read": "Every episode's pictures could be read for the checks."
-}
+CHECKS = {
+    name: f"No episode has a finding of these kinds: {', '.join(kinds)}." for name, kinds in FINDING_FAMILIES.items()
+} | {"pictures_read": "Every episode's pictures could be read for the checks."}
 
 
 @dataset_asset(deps=["frames"], checks=CHECKS)
@@ -47,7 +33,7 @@ def episode_quality(context: dg.AssetExecutionContext, robomind: Robomind) -> me
                 if finding["kind"] in kinds
             ],
         )
-        for name, kinds in FAMILIES.items()
+        for name, kinds in FINDING_FAMILIES.items()
     ]
     unread = [[key] for key in checked.unread]
     checks.append(metadata.warning("pictures_read", "episodes whose pictures could not be read", ["Episode"], unread))
