@@ -33,7 +33,7 @@ def write_mp4(
     rate = Fraction(fps).limit_denominator(1001)
     timescale, step, count = rate.numerator * TICKS, rate.denominator * TICKS, len(positions)
     shifts = track.ordinals[positions] - track.ordinals[positions[0]] - np.arange(count)
-    delay = -int(shifts.min())
+    delay, keys = -int(shifts.min()), np.flatnonzero(track.is_key[positions]) + 1
     with path.open("wb") as file:
         start = file.write(_box(b"ftyp", b"isom", bytes(4), b"isomiso2mp41"))
         file.write(bytes(16))
@@ -42,7 +42,7 @@ def write_mp4(
             _box(b"stsd", _numbers(0, 1), _sample_entry(track, size)),
             _box(b"stts", _numbers(0, 1, count, step)),
             _box(b"ctts", _numbers(0, count, *np.c_[np.ones(count), (shifts + delay) * step].ravel())) * bool(delay),
-            _box(b"stss", _numbers(0, len(keys := np.flatnonzero(track.is_key[positions]) + 1), *keys)),
+            _box(b"stss", _numbers(0, len(keys), *keys)),
             _box(b"stsc", _numbers(0, 1, 1, count, 1)),
             _box(b"stsz", _numbers(0, 0, count, *lengths)),
             _box(b"stco", _numbers(0, 1, start + 16)),

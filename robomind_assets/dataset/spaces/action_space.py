@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -171,7 +171,8 @@ class ActionSpace:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "ActionSpace":
         parts = [Part(**part) for part in saved["parts"]]
-        return cls(**saved | {"parts": parts, "normalizer": saved["normalizer"] and Normalizer(**saved["normalizer"])})
+        normalizer = Normalizer(**saved["normalizer"]) if saved["normalizer"] else None
+        return replace(cls(**saved), parts=parts, normalizer=normalizer)
 
     def _of_model(self, part: Part, key: str, values: Array) -> Array:
         own = values[..., part.model[key]]
