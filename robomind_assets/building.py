@@ -68,7 +68,7 @@ def _datasets(settings: Settings, named: Sequence[str]) -> list[str]:
         built = paths.dataset_names(settings.warehouse)
     if named and set(named) <= set(built):
         return list(dict.fromkeys(named))
-    if built and not (named or settings.data or any(each.path for each in settings.datasets.values())):
+    if built and not (named or settings.data or any(dataset.path for dataset in settings.datasets.values())):
         return built
     for name in named:
         if "/" in name or (not settings.data and name not in settings.datasets and Path(name).is_dir()):
@@ -127,9 +127,9 @@ def build_dataset(
         removed=ingested.removed,
         missing=listed.missing,
         link=ingested.link,
-        with_findings=sum(bool(each.findings) for each in selection.episodes),
-        excluded=sum(each.excluded is not None for each in selection.episodes),
-        rejected={each.episode_key: each.reason for each in selection.rejected} | kept,
+        with_findings=sum(bool(episode.findings) for episode in selection.episodes),
+        excluded=sum(episode.excluded is not None for episode in selection.episodes),
+        rejected={rejection.episode_key: rejection.reason for rejection in selection.rejected} | kept,
         unmatched_rules=selection.unmatched_rules,
         moved=listed.moved,
         kept=list(kept),

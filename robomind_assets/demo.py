@@ -89,9 +89,9 @@ def _payloads(views: Mapping[str, list[Array]]) -> dict[str, list[bytes]]:
     payloads = {}
     for camera, frames in views.items():
         # RGB arrays go straight to OpenCV, as in the real recordings, so these JPEGs look swapped in a viewer.
-        payloads[f"observations/rgb_images/{camera}"] = [cv2.imencode(".jpg", each)[1].tobytes() for each in frames]
-        depths = (400 + 64 * (each[..., 1] // 32).astype(np.uint16) for each in frames)
-        payloads[f"observations/depth_images/{camera}"] = [cv2.imencode(".png", each)[1].tobytes() for each in depths]
+        payloads[f"observations/rgb_images/{camera}"] = [cv2.imencode(".jpg", frame)[1].tobytes() for frame in frames]
+        depths = (400 + 64 * (frame[..., 1] // 32).astype(np.uint16) for frame in frames)
+        payloads[f"observations/depth_images/{camera}"] = [cv2.imencode(".png", depth)[1].tobytes() for depth in depths]
     return payloads
 
 

@@ -55,13 +55,13 @@ class Comparison:
         """The ratios as text, under `COLUMNS`."""
         return [
             (
-                f"{METRICS[each['metric']].label} ({METRICS[each['metric']].unit})",
-                figure(median(each["hdf5"])),
-                figure(median(each["paimon"])),
-                f"{each['median']:.2f}x",
-                f"{each['lowest']:.2f} to {each['highest']:.2f}",
+                f"{METRICS[ratio['metric']].label} ({METRICS[ratio['metric']].unit})",
+                figure(median(ratio["hdf5"])),
+                figure(median(ratio["paimon"])),
+                f"{ratio['median']:.2f}x",
+                f"{ratio['lowest']:.2f} to {ratio['highest']:.2f}",
             )
-            for each in self.ratios
+            for ratio in self.ratios
         ]
 
     @property
@@ -71,7 +71,7 @@ class Comparison:
 
 
 def compare(results: Sequence[Result]) -> Comparison:
-    if missing := BACKENDS.keys() - {each.backend for each in results}:
+    if missing := BACKENDS.keys() - {result.backend for result in results}:
         raise RobomindError(f"There is no {min(missing)} result. Run `robomind benchmark run {min(missing)}`.")
     results = sorted(results, key=lambda each: each.started)
     planned = _planned(results[0].experiment)
@@ -105,7 +105,7 @@ def _planned(experiment: Experiment) -> dict[str, Any]:
         "source": experiment.fingerprints,
         "snapshot": experiment.snapshots,
         "normalisation": vars(experiment.normalizer),
-        "window sequence": {split: [each[1:] for each in windows] for split, windows in experiment.windows.items()},
+        "window sequence": {split: [window[1:] for window in windows] for split, windows in experiment.windows.items()},
     }
 
 
@@ -137,12 +137,14 @@ def _differences(expected: Any, found: Any, *path: object) -> Iterator[tuple[tup
 
 def _alternate(results: Sequence[Result]) -> bool:
     """Whether they are enough rounds of one run of each back end, no two at the same time."""
-    rounds = [{each.backend for each in results[start : start + 2]} for start in range(0, len(results), 2)]
+    rounds = [{result.backend for result in results[start : start + 2]} for start in range(0, len(results), 2)]
     apart = all(earlier.ended <= later.started for earlier, later in pairwise(results))
     return apart and len(rounds) >= FEWEST_ROUNDS and all(each == BACKENDS.keys() for each in rounds)
 
 
 def _ratio(name: str, results: Sequence[Result]) -> Ratio:
-    hdf5, paimon = ([getattr(each.measurements, name) for each in results if each.backend == key] for key in BACKENDS)
+    hdf5, paimon = (
+        [getattr(result.measurements, name) for result in results if result.backend == key] for key in BACKENDS
+    )
     middle, lowest, highest = spread(paimon, hdf5) if METRICS[name].more_is_better else spread(hdf5, paimon)
     return Ratio(metric=name, hdf5=hdf5, paimon=paimon, median=middle, lowest=lowest, highest=highest)

@@ -36,7 +36,7 @@ def describe() -> dict[str, str]:
         "revision": revision(),
         "torch_threads": str(torch.get_num_threads()),
         **{name: os.environ.get(name, "unset") for name in THREAD_VARIABLES},
-        **{name: each.version for name in PACKAGES for each in distributions(name=name)},
+        **{name: distribution.version for name in PACKAGES for distribution in distributions(name=name)},
         "libhdf5": h5py.version.hdf5_version,
     }
 

@@ -80,7 +80,7 @@ class Experiment(Document):
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        return {each.key: each.fingerprint for each in self.sources.episodes.values()}
+        return {episode.key: episode.fingerprint for episode in self.sources.episodes.values()}
 
 
 class Measurements(Frozen):

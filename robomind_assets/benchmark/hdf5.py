@@ -65,8 +65,8 @@ class _Handle:
         cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
         self.file.h5.id.set_mdc_config(cache)
         self.cameras = {
-            each.key: _Pictures(self.file.dataset(each.source), each, episode.frame_count, resampled)
-            for each in cameras
+            camera.key: _Pictures(self.file.dataset(camera.source), camera, episode.frame_count, resampled)
+            for camera in cameras
         }
 
 

@@ -35,7 +35,9 @@ def html(results: Sequence[Result], comparison: Comparison) -> str:
             first=first,
             experiment=first.experiment,
             runs=len(results),
-            traces={backend: next(each for each in results if each.backend == backend).losses for backend in BACKENDS},
+            traces={
+                backend: next(result for result in results if result.backend == backend).losses for backend in BACKENDS
+            },
             date=datetime.fromtimestamp(first.started, UTC).strftime("%Y-%m-%d %H:%M UTC"),
         )
     )

@@ -69,18 +69,18 @@ def sources_of(release: Release) -> Sources:
             kept=(row.start_frame, row.stop_frame),
             held=tuple(Segments.of([row]).held.tolist()),
         )
-    cameras = {each["key"]: (each["height"], each["width"]) for each in release.record.cameras}
+    cameras = {camera["key"]: (camera["height"], camera["width"]) for camera in release.record.cameras}
     if not cameras:
         raise RobomindError(f"{release.dataset} has no colour camera, and ACT needs one. Benchmark another dataset.")
     return Sources(episodes=episodes, layouts=layouts, cameras=cameras)
 
 
 def snapshots_of(release: Release) -> dict[str, int]:
-    return {each["table"]: each["snapshot_id"] for each in release.record.snapshots}
+    return {snapshot["table"]: snapshot["snapshot_id"] for snapshot in release.record.snapshots}
 
 
 def fingerprints_on_disk(sources: Sources) -> dict[str, str]:
-    files = storage.infos([each.path for each in sources.episodes.values()])
+    files = storage.infos([episode.path for episode in sources.episodes.values()])
     return {each.key: storage.fingerprint(file) for each, file in zip(sources.episodes.values(), files, strict=True)}
 
 
@@ -109,7 +109,7 @@ def _refuse_changed_files(data: reading.Dataset, sources: Sources) -> None:
 def _check_statistics(data: reading.Dataset, sources: Sources, progress: Progress) -> None:
     """The release's mean and deviation must be those of the train files' kept frames."""
     claimed = {key: row for key, row in data.statistics().items() if key in data.component_names}
-    train = [each for each in sources.episodes.values() if each.split == "train"]
+    train = [episode for episode in sources.episodes.values() if episode.split == "train"]
     # Sums of distances from the claimed mean lose no precision, however many frames there are.
     sums = {key: np.zeros((2, len(each["mean"]))) for key, each in claimed.items()}
     with progress.task("Checking the statistics", len(train)) as advance:
@@ -120,7 +120,7 @@ def _check_statistics(data: reading.Dataset, sources: Sources, progress: Progres
                 distances = values[slice(*episode.kept)] - claimed[key]["mean"]
                 sums[key] += distances.sum(axis=0), np.square(distances).sum(axis=0)
             advance(1)
-    count = sum(each.kept[1] - each.kept[0] for each in train)
+    count = sum(episode.kept[1] - episode.kept[0] for episode in train)
     for key, stated in claimed.items():
         shift, variance = sums[key] / count
         deviation = np.sqrt(np.maximum(variance - shift**2, 0))
@@ -133,7 +133,10 @@ def _check_statistics(data: reading.Dataset, sources: Sources, progress: Progres
 
 
 def _longest(sources: Sources, split: str) -> int:
-    return max((each.kept[1] - each.kept[0] for each in sources.episodes.values() if each.split == split), default=0)
+    return max(
+        (episode.kept[1] - episode.kept[0] for episode in sources.episodes.values() if episode.split == split),
+        default=0,
+    )
 
 
 def _sequence(data: reading.Dataset, split: str, config: Benchmark, batches: int) -> list[Window]:

@@ -77,8 +77,8 @@ def _sample(dataset: str, sample: "Sample") -> Iterator[str]:
         )
     elif sample.colours_problem and layout.colour_cameras:
         yield f"Colours      not shown. {sample.colours_problem}"
-    yield from (f"Signal       {each.name}: {each.dtype}{list(each.shape)}" for each in layout.signals)
-    yield from (f"Per episode  {each.name}: {each.dtype}" for each in layout.arrays)
+    yield from (f"Signal       {signal.name}: {signal.dtype}{list(signal.shape)}" for signal in layout.signals)
+    yield from (f"Per episode  {array.name}: {array.dtype}" for array in layout.arrays)
     if layout.alignment:
         yield f"Alignment    {layout.alignment}"
     if layout.skipped:

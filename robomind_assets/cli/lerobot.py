@@ -46,8 +46,8 @@ class _PassingOn(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta["passed_on"] = args[cut + 1 :]
-        own = [name for each in self.params for name in each.opts if name.startswith("--")]
-        for name in (each.partition("=")[0] for each in args[:cut] if each.startswith("--")):
+        own = [name for param in self.params for name in param.opts if name.startswith("--")]
+        for name in (arg.partition("=")[0] for arg in args[:cut] if arg.startswith("--")):
             if name not in (*own, "--help"):
                 raise unknown("option", name, own, f"LeRobot's options go after a `--`: robomind train -- {name}=...")
         return super().parse_args(ctx, args[:cut])

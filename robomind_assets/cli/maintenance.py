@@ -45,7 +45,7 @@ def verify(
 
     names = paths.built_datasets(settings.warehouse, datasets or ())
     results = for_each_dataset(names, lambda name: verify(settings, name, release, Bars(name)), _verdict, json)
-    if not all(each.ok for each in results):
+    if not all(result.ok for result in results):
         raise typer.Exit(1)
 
 
@@ -105,8 +105,11 @@ def _verdict(verified: "Verified") -> str:
     read = f"{count(len(verified.releases), 'release')}, {count(verified.pictures, 'picture')}"
     outcome = count(len(verified.problems), "problem") if verified.problems else "all is whole"
     lines = [f"{verified.dataset}: {outcome} ({read}, {decimal(verified.picture_bytes)})"]
-    for each in verified.problems:
-        lines += [f"  {each.episode_key or f'Table {each.table}'} in {', '.join(each.releases)}", f"    {each.cause}"]
+    for problem in verified.problems:
+        lines += [
+            f"  {problem.episode_key or f'Table {problem.table}'} in {', '.join(problem.releases)}",
+            f"    {problem.cause}",
+        ]
     return "\n".join([*lines, *verified.remedies])
 
 

@@ -68,9 +68,9 @@ def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iter
         return
     if (hidden := len(found.releases) - MOST_RELEASES_SHOWN) > 0:
         yield f"  ({count(hidden, 'earlier release')}; --json lists them)"
-    for each in found.releases[-MOST_RELEASES_SHOWN:]:
-        when = each.created_at[:16].replace("T", " ")
-        yield f"  {each.name}  {when} UTC  {count(each.episodes, 'episode')}, {count(each.frames, 'frame')}"
+    for release in found.releases[-MOST_RELEASES_SHOWN:]:
+        when = release.created_at[:16].replace("T", " ")
+        yield f"  {release.name}  {when} UTC  {count(release.episodes, 'episode')}, {count(release.frames, 'frame')}"
     left_out = {"failed": found.failed, "excluded": found.excluded, "without a usual camera": found.lacking_cameras}
     yield f"  Episodes to train on: {counts(found.splits)}"
     yield f"  Hours to train on: {_hours(sum(found.hours.values()))}"

@@ -28,7 +28,7 @@ def in_split(release: Release, split: str | None) -> Array:
 def with_assumed_rate(release: Release) -> Array:
     """Whether each episode's `fps` is a guess."""
     layouts, which = release.layouts
-    return np.asarray(np.array([each.fps_assumed for each in layouts])[which])
+    return np.asarray(np.array([layout.fps_assumed for layout in layouts])[which])
 
 
 class Columns:
@@ -47,7 +47,7 @@ class Columns:
             for camera in layouts[number].cameras:
                 if camera.usable:
                     self.cameras.setdefault(camera.key, camera)
-        self.default_cameras = [each["key"] for each in release.record.cameras]
+        self.default_cameras = [camera["key"] for camera in release.record.cameras]
         for each in release.record.cameras:
             self.cameras[each["key"]] = self.cameras[each["key"]].but(height=each["height"], width=each["width"])
 
@@ -135,4 +135,4 @@ class Columns:
         """Whether each episode's pictures differ from this size."""
         layouts, which = self._release.layouts
         cameras = (layout.camera(key) for layout in layouts)
-        return np.asarray(np.array([bool(each and each.size != size) for each in cameras])[which])
+        return np.asarray(np.array([bool(camera and camera.size != size) for camera in cameras])[which])

@@ -52,14 +52,17 @@ def decode(batch: Mapping[str, Any], device: torch.device | str = "cpu") -> dict
 
 
 def _decode(encoded: EncodedPictures, device: torch.device) -> torch.Tensor:
-    jpegs = [each for each in encoded.pictures if _is_colour_jpeg(each)]
+    jpegs = [picture for picture in encoded.pictures if _is_colour_jpeg(picture)]
     try:
         decoded = iter(_decode_jpegs(jpegs, encoded, device))
-        frames = [next(decoded) if _is_colour_jpeg(each) else _decode_here(each, encoded) for each in encoded.pictures]
+        frames = [
+            next(decoded) if _is_colour_jpeg(picture) else _decode_here(picture, encoded)
+            for picture in encoded.pictures
+        ]
     except RuntimeError:
         # TorchCodec does not say which picture it refused; our own decoder does.
-        for each in jpegs:
-            _decode_here(each, encoded)
+        for jpeg in jpegs:
+            _decode_here(jpeg, encoded)
         raise
     return torch.stack([frame.to(device) for frame in frames]).view(*encoded.shape, -1, *encoded.size)
 
@@ -71,12 +74,12 @@ def _is_colour_jpeg(picture: Encoded) -> bool:
 
 def _decode_jpegs(jpegs: list[Encoded], batch: EncodedPictures, device: torch.device) -> list[torch.Tensor]:
     decoders = require("torchcodec.decoders", "torch")
-    data = [torch.frombuffer(bytearray(each.data or b""), dtype=torch.uint8) for each in jpegs]
+    data = [torch.frombuffer(bytearray(jpeg.data or b""), dtype=torch.uint8) for jpeg in jpegs]
     if data and device.type == "cuda":
         # The decoder has a stream of its own, and may be given memory that kernels queued on ours still read.
         torch.cuda.current_stream(device).synchronize()
     decoded = decoders.decode_jpeg(data, device=device if device.type == "cuda" else "cpu") if data else []
-    swapped = (each.camera.colour_order == "rgb" for each in jpegs)
+    swapped = (jpeg.camera.colour_order == "rgb" for jpeg in jpegs)
     return [_fitted(frame.flip(0) if swap else frame, batch) for frame, swap in zip(decoded, swapped, strict=True)]
 
 

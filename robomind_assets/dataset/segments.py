@@ -52,7 +52,9 @@ class Segments:
 
     @classmethod
     def of(cls, episodes: Sequence[ReleasedEpisode]) -> "Segments":
-        return cls.of_table(pa.table({name: [getattr(each, name) for each in episodes] for name in COLUMNS}, _schema()))
+        return cls.of_table(
+            pa.table({name: [getattr(episode, name) for episode in episodes] for name in COLUMNS}, _schema())
+        )
 
     def rows(self) -> Array:
         """Every row of every segment."""

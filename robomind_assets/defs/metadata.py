@@ -32,7 +32,7 @@ def materialized(
     """The result of an asset that keeps a table. Unless given, its data version changes when the table does."""
     snapshot, handle = run.db.snapshot(table), run.db.table(table)
     fields = handle.fields if handle else []
-    columns = [dg.TableColumn(each.name, str(each.type), each.description) for each in fields]
+    columns = [dg.TableColumn(field.name, str(field.type), field.description) for field in fields]
     standard: dict[str, Any] = {
         "dagster/row_count": rows,
         "dagster/table_name": f"{run.db.dataset}.{table}",

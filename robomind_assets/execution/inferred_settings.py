@@ -27,7 +27,7 @@ def infer_settings(db: Database, data: str | None) -> DatasetSettings:
         table["curation"] = json.loads(releases[-1].rules or "{}")
     if rows:
         usual = Counter(row.layout for row in rows).most_common(1)[0][0]
-        row = next(each for each in rows if each.layout == usual)
+        row = next(row for row in rows if row.layout == usual)
         raw = files[row.episode_key]
         if not read_with_defaults(row) and raw.format == "hdf5":
             table |= _hdf5_streams(row)

@@ -117,7 +117,9 @@ class Surveyor(Protocol):
 
 def identifying_signals(layout: Layout) -> list[Signal]:
     """The measurements among the signals. Integers may be counters, which tools renumber."""
-    return [each for each in layout.signals if "float" in each.dtype and each.width <= WIDEST_IDENTIFYING_SIGNAL]
+    return [
+        signal for signal in layout.signals if "float" in signal.dtype and signal.width <= WIDEST_IDENTIFYING_SIGNAL
+    ]
 
 
 def signals_digest(frame_count: int, signals: Mapping[str, Array]) -> str:

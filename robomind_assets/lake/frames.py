@@ -192,7 +192,7 @@ class Group(Generic[E]):
 
     def signals(self, episode: Stored, signals: Sequence[Signal]) -> dict[str, Array]:
         """Signals at their own precision, as (frames, *shape) arrays."""
-        names = [self.frames.names[columns.signal(each, self.frames.vectors)] for each in signals]
+        names = [self.frames.names[columns.signal(signal, self.frames.vectors)] for signal in signals]
         read = zip(signals, self.read(episode, names), strict=True)
         return {each.name: _signal_values(column, each) for each, column in read}
 

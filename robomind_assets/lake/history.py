@@ -21,7 +21,7 @@ class History:
 
     def __init__(self, db: Database, table: str) -> None:
         self.table, self.folder, self._catalog = table, f"{db.folder}/{table}", db.catalog
-        self.record = next((each for each in RECORDS if each.table == table), None)
+        self.record = next((record for record in RECORDS if record.table == table), None)
 
     def numbers(self, kind: str) -> list[int]:
         """Of the snapshots or the schemas, oldest first."""
@@ -75,7 +75,7 @@ def our_tables(db: Database) -> list[History]:
     """The tables that this program wrote. Users may keep tables of their own in a dataset's database."""
     filesystem, path = storage.filesystem(db.folder)
     entries = filesystem.get_file_info(FileSelector(path, allow_not_found=True))
-    found = (History(db, name) for name in sorted(each.base_name for each in entries if not each.is_file))
+    found = (History(db, name) for name in sorted(entry.base_name for entry in entries if not entry.is_file))
     return [each for each in found if _is_ours(each)]
 
 

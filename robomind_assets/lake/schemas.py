@@ -14,7 +14,7 @@ SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool
 
 def schema_of(record: type[Record]) -> pa.Schema:
     hints = typing.get_type_hints(record, include_extras=True)
-    return pa.schema(_field(each.name, hints[each.name]) for each in fields(typing.cast(Any, record)))
+    return pa.schema(_field(field.name, hints[field.name]) for field in fields(typing.cast(Any, record)))
 
 
 def defaults_of(record: type[Record]) -> dict[str, Any]:

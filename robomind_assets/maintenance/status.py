@@ -55,18 +55,20 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
     latest = Release(warehouse, dataset, names[-1])
     records = (ReleaseRow(**row) for row in latest.table(ReleaseRow).to_pylist() if row["name"] in names)
     episodes = latest.rows()
-    kept = [each for each in episodes if each.excluded is None]
+    kept = [episode for episode in episodes if episode.excluded is None]
     kinds = Counter(kind for each in kept for kind in {finding["kind"] for finding in each.findings})
     compare = compare or ((names[-2], names[-1]) if len(names) > 1 else None)
     return Status(
         dataset=dataset,
         size_bytes=size,
         releases=[
-            ReleaseSummary(each.name, each.created_at, each.episode_count, each.frame_count, each.rejected_count)
-            for each in records
+            ReleaseSummary(
+                record.name, record.created_at, record.episode_count, record.frame_count, record.rejected_count
+            )
+            for record in records
         ],
-        splits=dict(sorted(Counter(each.split for each in episodes if each.default).items())),
-        linked=sum(each.linked_path is not None for each in episodes),
+        splits=dict(sorted(Counter(episode.split for episode in episodes if episode.default).items())),
+        linked=sum(episode.linked_path is not None for episode in episodes),
         failed=sum(not each.success for each in kept),
         excluded=len(episodes) - len(kept),
         lacking_cameras=sum(each.success and not each.default for each in kept),
@@ -74,7 +76,7 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
         rejected={row["episode_key"]: row["reason"] for row in latest.rejected.to_pylist()},
         compared=compare,
         difference=differences.between(*(Release(warehouse, dataset, name) for name in compare)) if compare else None,
-        assumed_fps=next((each.fps for each in episodes if each.streams.fps_assumed), None),
+        assumed_fps=next((episode.fps for episode in episodes if episode.streams.fps_assumed), None),
         hours=_hours_by_task([episode for episode in episodes if episode.default]),
     )
 

@@ -205,8 +205,8 @@ def _results(requests: deque[Future[bytes]]) -> Iterator[bytes]:
         while requests:
             yield requests.popleft().result()
     finally:
-        for each in requests:
-            each.cancel()
+        for request in requests:
+            request.cancel()
 
 
 def _any_remote(frames: Sequence[tuple[Clip, int]]) -> bool:

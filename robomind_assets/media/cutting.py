@@ -27,7 +27,7 @@ def cut(video: Mp4, frames: Array, read_at: ReadAt) -> tuple[Track, Array]:
     others = np.flatnonzero((ordinals < 0) | (ordinals >= count)) + start
     if video.lengths[others].sum() > MAX_BORROWED_BYTES:
         raise UnsupportedMp4(f"frame {first} is more than {MAX_BORROWED_BYTES >> 20} MiB past a keyframe. {REENCODE}")
-    borrowed = {int(each - start): read_at(int(video.lengths[each]), int(video.offsets[each])) for each in others}
+    borrowed = {int(other - start): read_at(int(video.lengths[other]), int(video.offsets[other])) for other in others}
     track = replace(whole, ordinals=ordinals, is_key=whole.is_key[start:stop], borrowed=borrowed)
     return track, video.spans(int(frames[0]), count)
 

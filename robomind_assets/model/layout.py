@@ -280,7 +280,9 @@ class Layout(Frozen):
     @cached_property
     def storage_version(self) -> str:
         """Changes when the stored frames would. The recipe and the colour order are applied later, so not those."""
-        streams = [(each.name, each.dtype, each.shape) for each in self.signals + self.arrays if not each.derived]
+        streams = [
+            (signal.name, signal.dtype, signal.shape) for signal in self.signals + self.arrays if not signal.derived
+        ]
         return digest(streams, [(camera.key, camera.source) for camera in self.cameras], self.alignment)
 
     @cached_property

@@ -101,7 +101,7 @@ def is_up_to_date(build: BuildContext) -> bool:
     )
     if judged_from == _inputs(episodes, wanted, build):
         return True
-    unread = {each.episode_key for each in build.db.rows(Measurement) if not each.pictures_version}
+    unread = {row.episode_key for row in build.db.rows(Measurement) if not row.pictures_version}
     reached = {key: each._replace(pictures="") if key in unread else each for key, each in wanted.items()}
     return judged_from == _inputs(episodes, reached, build)
 
@@ -124,7 +124,7 @@ def _versions(episodes: list[StoredEpisode], settings: DatasetSettings) -> dict[
 
 
 def _inputs(episodes: list[StoredEpisode], versions: Mapping[str, Versions], build: BuildContext) -> str:
-    rows, settings = (each.row for each in episodes), build.dataset_settings
+    rows, settings = (episode.row for episode in episodes), build.dataset_settings
     recorded = [(r.episode_index, r.task, r.instruction, r.description, r.split, r.success, r.fps) for r in rows]
     rules = settings.quality.model_dump(), settings.curation.model_dump()
     names = [*settings.derived_names, *([NEAR_DUPLICATE] if settings.similarity else [])]

@@ -57,7 +57,7 @@ def describe_episodes(build: BuildContext, retry_unreadable: bool = True) -> Des
         raw.episode_key: builder.options(raw, before.get(raw.episode_key), stored.get(raw.episode_key)) for raw in files
     }
     contract = _contract(options, before)
-    rows = [_chosen([_held_to(contract, row) for row in each]) for each in options.values()]
+    rows = [_chosen([_held_to(contract, row) for row in option]) for option in options.values()]
 
     indexes = count(
         1 + max((row.episode_index for row in before.values() if row.episode_index is not None), default=-1)
@@ -183,7 +183,7 @@ def _features(row: EpisodeRow) -> Features:
 
 def _contract(options: Mapping[str, list[EpisodeRow]], before: Mapping[str, EpisodeRow]) -> Features:
     """A dataset has one state and one action: those of the episodes that it already has, or else of most."""
-    accepted = [row for rows in options.values() for row in [each for each in rows if each.accepted][:1]]
+    accepted = [row for rows in options.values() for row in [option for option in rows if option.accepted][:1]]
     settled = [row for row in accepted if row.episode_key in before and before[row.episode_key].accepted]
     return Counter(map(_features, settled or accepted)).most_common(1)[0][0] if accepted else ()
 

@@ -151,7 +151,7 @@ def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
     # An episode from an archive has its blob files already, and so is a group of its own.
     yield from ([job] for job in jobs if job.raw.archive)
     for job in (job for job in jobs if not job.raw.archive):
-        alike[job.row.streams.storage_version, tuple(each.linkable for each in job.row.streams.cameras)].append(job)
+        alike[job.row.streams.storage_version, tuple(camera.linkable for camera in job.row.streams.cameras)].append(job)
     most_bytes = min(GROUP_BYTES, max(GROUP_BYTES // 16, sum(job.raw.size_bytes for job in jobs) // (2 * workers)))
     for similar in alike.values():
         batch: list[Job] = []

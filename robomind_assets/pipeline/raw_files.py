@@ -183,6 +183,6 @@ def _to_prune(build: BuildContext, gone: list[RawFile], folders: list[str]) -> s
 
 def _in_use(folders: list[str], files: list[RawFile], build: BuildContext) -> list[str]:
     """The outermost of the folders that the dataset's sources are, or were last, in."""
-    distinct = list(dict.fromkeys(each for each in folders if each not in build.dataset_settings.path))
+    distinct = list(dict.fromkeys(folder for folder in folders if folder not in build.dataset_settings.path))
     used = [folder for folder in distinct if any(is_under(raw.path, [folder]) for raw in files)]
     return [folder for folder in used if not is_under(folder, (other for other in used if other != folder))]

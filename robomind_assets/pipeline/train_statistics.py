@@ -62,7 +62,7 @@ def _row(feature: str, version: str, moments: dict[str, Any], ranks: Ranks, refi
 
 def _kept_frames(group: Group[ReleasedEpisode]) -> Iterator[tuple[str, Array]]:
     episodes, segments = list(map(group.canonical, group.episodes)), Segments.of(group.episodes)
-    stored, rows = {key: np.concatenate([each[key] for each in episodes]) for key in episodes[0]}, segments.rows()
+    stored, rows = {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]}, segments.rows()
     for key in stored:
         yield key, segments.canonical(key, rows, stored.__getitem__)
     derived = defaultdict(list)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from isal import igzip, igzip_lib, isal_zlib
 
@@ -30,13 +30,13 @@ READ_BYTES = 4 * 2**20
 DECODING_ERRORS: tuple[type[Exception], ...] = (
     EOFError,
     igzip.BadGzipFile,
-    igzip_lib.IsalError,
+    cast(type[Exception], igzip_lib.IsalError),
     zlib.error,
     zipfile.BadZipFile,
     tarfile.TarError,
 )
 # zipfile raises RuntimeError for a password or an unknown method.
-ZIP_MEMBER_ERRORS = (*DECODING_ERRORS, RuntimeError)
+ZIP_MEMBER_ERRORS: tuple[type[Exception], ...] = (*DECODING_ERRORS, RuntimeError)
 
 
 class Incomplete(RobomindError):

@@ -44,7 +44,7 @@ class SharedBuffers:
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        buffer = next((each for each in _buffers if len(each) == size + 1 and not each[-1]), None)
+        buffer = next((buffer for buffer in _buffers if len(buffer) == size + 1 and not buffer[-1]), None)
         if buffer is None:
             # As default_collate does; `share_memory_` would copy.
             storage = torch.UntypedStorage._new_shared(size + 1)  # type: ignore[no-untyped-call]

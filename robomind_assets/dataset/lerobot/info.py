@@ -99,7 +99,7 @@ class Feature(BaseModel):
 
 def _flatten(names: Any) -> Iterator[str]:
     if isinstance(names, dict):
-        by_position = all(isinstance(each, int) for each in names.values())
+        by_position = all(isinstance(name, int) for name in names.values())
         names = sorted(names, key=names.__getitem__) if by_position else list(names.values())
     if isinstance(names, list):
         yield from (name for each in names for name in _flatten(each))

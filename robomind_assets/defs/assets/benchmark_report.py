@@ -57,7 +57,7 @@ def benchmark_report(context: dg.AssetExecutionContext, robomind: Robomind, conf
         "chart": metadata.picture(page.chart(row.ratios).encode(), "image/svg+xml"),
         "ratios": metadata.table(COLUMNS, comparison.rows),
         # Numbers are plotted from one materialization to the next.
-        **{f"advantage_{each['metric']}": each["median"] for each in row.ratios},
+        **{f"advantage_{ratio['metric']}": ratio["median"] for ratio in row.ratios},
     }
     return metadata.materialized(
         run,

@@ -51,7 +51,7 @@ def release(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.R
         ReleaseRow.table,
         len(run.db.rows(ReleaseRow)),
         [
-            metadata.no_rejections({each.episode_key: each.reason for each in selection.rejected}),
+            metadata.no_rejections({rejection.episode_key: rejection.reason for rejection in selection.rejected}),
             metadata.warning("rules_match", "curation rules that match nothing", ["Rule"], unmatched),
         ],
         record.digest,
@@ -59,7 +59,7 @@ def release(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.R
         new=published.new,
         episodes=record.episode_count,
         frames=record.frame_count,
-        snapshots=dg.MetadataValue.json({each["table"]: each["snapshot_id"] for each in record.snapshots}),
+        snapshots=dg.MetadataValue.json({snapshot["table"]: snapshot["snapshot_id"] for snapshot in record.snapshots}),
     )
 
 

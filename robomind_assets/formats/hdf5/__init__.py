@@ -60,13 +60,15 @@ def read(raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettin
             with reading():
                 # Without an alignment, rows past the last frame are room that the recorder never filled.
                 rows = slice(None if layout.alignment else frame_count)
-                signals = {each.name: aligned(file.dataset(each.name)[rows], frame_count) for each in layout.signals}
-                arrays = {each.name: file.dataset(each.name.removeprefix(FULL_RATE))[()] for each in layout.arrays}
+                signals = {
+                    signal.name: aligned(file.dataset(signal.name)[rows], frame_count) for signal in layout.signals
+                }
+                arrays = {array.name: file.dataset(array.name.removeprefix(FULL_RATE))[()] for array in layout.arrays}
                 frames = {
-                    each.key: positions(len(file.dataset(each.source)), frame_count)
-                    if layout.alignment or not each.usable
+                    camera.key: positions(len(file.dataset(camera.source)), frame_count)
+                    if layout.alignment or not camera.usable
                     else range(frame_count)
-                    for each in layout.cameras
+                    for camera in layout.cameras
                 }
             streams = {
                 camera.key: PictureStream(

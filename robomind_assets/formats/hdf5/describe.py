@@ -88,7 +88,7 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
             skipped=tuple(sorted(left_out - {robot.instruction} if instruction else left_out)),
         )
         fps = None if ticks is None else clock.rate(ticks)
-        values = {each.name: aligned(datasets[each.name][rows], count) for each in identifying_signals(layout)}
+        values = {signal.name: aligned(datasets[signal.name][rows], count) for signal in identifying_signals(layout)}
         return Description(layout, count, fps, instruction, signals_digest(count, values))
 
 

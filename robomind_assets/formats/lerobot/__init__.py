@@ -85,7 +85,8 @@ def check(files: Sequence[RawFile], stored: Layout | None, settings: DatasetSett
 def interpret(found: Description, settings: DatasetSettings) -> Description:
     layout = found.layout
     cameras = tuple(
-        each.but(colour_order=settings.colour_order) if each.kind == "colour" else each for each in layout.cameras
+        camera.but(colour_order=settings.colour_order) if camera.kind == "colour" else camera
+        for camera in layout.cameras
     )
     recipe = choose_recipe({signal.name: signal for signal in layout.signals}, settings)
     if "fps" in settings.robot_overrides:

@@ -45,7 +45,7 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
         if in_rows and name not in (*source.columns, *BOOKKEEPING):
             raise BadEpisode(f"{source.file} has no column {name}. Correct meta/info.json, or `ignore` the feature.")
     table = source.table(signals)
-    signals = [values.with_shape_of_rows(features[each.name], each, table[each.name]) for each in signals]
+    signals = [values.with_shape_of_rows(features[signal.name], signal, table[signal.name]) for signal in signals]
     arrays = {signal.name: source.signal(table, signal) for signal in signals}
     source.check_order(table)
     videos = {key: source.video(key, table) for key in info.videos}
@@ -53,8 +53,8 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
     count = min((len(video.frames) for video in videos.values()), default=len(table))
     tasks = source.tasks(table)[:count]
     changes = TASK not in features and bool((tasks != tasks[0]).any())
-    timed = any(each.name == TIMESTAMP and each.dtype != "str" and not each.shape for each in signals)
-    kept = {*POSITIONS, *(each.name for each in signals), *(each.key for each in cameras)}
+    timed = any(signal.name == TIMESTAMP and signal.dtype != "str" and not signal.shape for signal in signals)
+    kept = {*POSITIONS, *(signal.name for signal in signals), *(camera.key for camera in cameras)}
     layout = Layout(
         robot=info.robot_type or FORMAT,
         signals=(*signals, TASKS) if changes else tuple(signals),
@@ -73,10 +73,12 @@ def read(raw: RawFile, layout: Layout, frame_count: int, settings: DatasetSettin
     source = _Source(raw, settings)
     try:
         declared = source.info.features
-        table = source.table([each for each in layout.signals if each.name in declared])
+        table = source.table([signal for signal in layout.signals if signal.name in declared])
         signals = {
-            each.name: (source.signal(table, each) if each.name in declared else source.tasks(table))[:frame_count]
-            for each in layout.signals
+            signal.name: (source.signal(table, signal) if signal.name in declared else source.tasks(table))[
+                :frame_count
+            ]
+            for signal in layout.signals
         }
         yield Episode(signals, {}, _Pictures(layout, partial(source.pictures, table, frame_count)))
     finally:
@@ -134,7 +136,7 @@ class _Source:
             raise BadEpisode(f"{len(self.rows):,} frames are past the limit of {MAX_FRAMES:,}. Split the recording.")
 
     def table(self, signals: Sequence[Signal]) -> pa.Table:
-        wanted = {"frame_index", "task_index", TIMESTAMP, *(each.name for each in signals)}
+        wanted = {"frame_index", "task_index", TIMESTAMP, *(signal.name for signal in signals)}
         columns = [name for name in self.columns if name in wanted]
         return pa.Table.from_batches(list(read_rows(*self._data, columns, self.rows, SIGNAL_BATCH)))
 

@@ -25,7 +25,7 @@ def describe_images(folder: Folder, name: str, stamp: str, key: str, is_depth: b
     """By the first picture in a file, which stands for all its episodes."""
     with folder.reading(name):
         batches = folder.parquet(name).iter_batches(1, columns=[key], use_threads=False)
-        first = next((each for batch in batches for each in _pictures(folder, batch[0]) if each), b"")
+        first = next((picture for batch in batches for picture in _pictures(folder, batch[0]) if picture), b"")
     is_depth |= first[:8] == payloads.PNG_START and first[24:26] == PNG_GREY_16
     encoding, height, width = payloads.header(first, "colour")
     if bytes(first[:4]) in payloads.TIFF_STARTS:
@@ -46,7 +46,7 @@ def describe_images(folder: Folder, name: str, stamp: str, key: str, is_depth: b
 
 def read_images(folder: Folder, name: str, stamp: str, camera: Camera, rows: range) -> Iterator[Payload | None]:
     batches = read_rows(folder, name, stamp, [camera.source], rows, PICTURE_BATCH)
-    for row, data in enumerate((each for batch in batches for each in _pictures(folder, batch[0])), rows.start):
+    for row, data in enumerate((picture for batch in batches for picture in _pictures(folder, batch[0])), rows.start):
         if data is not None and payloads.encoding_of(data, camera) not in ENCODINGS:
             raise _no_picture(camera.key, f"row {row} of {folder / name}")
         yield None if data is None else Payload(data)

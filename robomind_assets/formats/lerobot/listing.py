@@ -130,7 +130,7 @@ class _Listing:
 
     def _listed_tasks(self, episode: int) -> list[str]:
         tasks = self.listed.get(episode, {}).get("tasks")
-        return [str(each) for each in tasks] if isinstance(tasks, list) else [tasks] if isinstance(tasks, str) else []
+        return [str(task) for task in tasks] if isinstance(tasks, list) else [tasks] if isinstance(tasks, str) else []
 
     def _scan(self, name: str) -> list[Rows]:
         named = EPISODE_FILE.fullmatch(name)
@@ -170,7 +170,7 @@ class _Listing:
         for key, each in videos.items():
             if each is None or each.file not in self.stamps:
                 return EpisodeFiles(fault=self._no_video(key, each))
-        files = [rows.file, *(each.file for each in videos.values() if each)]
+        files = [rows.file, *(video.file for video in videos.values() if video)]
         for file in files:
             self.sharers[file] += 1
         known = [(index, self.tasks[index]) for index in rows.task_indexes if index in self.tasks]

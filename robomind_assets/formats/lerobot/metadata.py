@@ -52,8 +52,8 @@ def _episode_rows(folder: Folder, name: str) -> Iterator[dict[str, Any]]:
         yield from _json_lines(folder, name)
     elif name.startswith("meta/episodes/") and name.endswith(".parquet"):
         file = folder.parquet(name)
-        names = [each for each in file.schema_arrow.names if each.rpartition("/")[2] in ROUTING]
-        yield from file.read([each for each in names if not each.startswith("stats/")]).to_pylist()
+        names = [name for name in file.schema_arrow.names if name.rpartition("/")[2] in ROUTING]
+        yield from file.read([name for name in names if not name.startswith("stats/")]).to_pylist()
 
 
 def _json_lines(folder: Folder, name: str) -> Iterator[dict[str, Any]]:

@@ -17,8 +17,8 @@ class _MergingManifests(ManifestListManager):  # type: ignore[misc]
         if len(manifests) < MOST_MANIFESTS:
             return list(manifests)
         # A manifest that outweighs all later ones stays, so an entry is rewritten a logarithmic number of times.
-        kept, sizes = 0, [each.num_added_files for each in manifests]
-        if not any(each.num_deleted_files for each in manifests):
+        kept, sizes = 0, [manifest.num_added_files for manifest in manifests]
+        if not any(manifest.num_deleted_files for manifest in manifests):
             while kept < MOST_MANIFESTS // 2 and sizes[kept] > sum(sizes[kept + 1 :]):
                 kept += 1
         files = ManifestFileManager(self.table)
@@ -39,6 +39,6 @@ def _check_blob_ranges_by_lookup(detection: Any) -> None:
 
     def check(data: list[Any], blobs: list[Any]) -> Any:
         groups = {(each.file.first_row_id, each.file.row_count) for each in data}
-        return search(data, [each for each in blobs if (each.file.first_row_id, each.file.row_count) not in groups])
+        return search(data, [blob for blob in blobs if (blob.file.first_row_id, blob.file.row_count) not in groups])
 
     detection._check_dedicated_file_row_id_range_conflicts = check

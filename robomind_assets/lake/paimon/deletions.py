@@ -45,7 +45,7 @@ def deletion(table: Table, snapshot: Snapshot, ranges: Sequence[range]) -> Commi
         groups[file.first_row_id].append(file)
     starts, vectors = sorted(groups), _deleted_rows(table, snapshot)
     message = Message(
-        (), 0, [], snapshot.id, index_deletes=[replace(each, kind=1) for each in indexes(table, snapshot)]
+        (), 0, [], snapshot.id, index_deletes=[replace(index, kind=1) for index in indexes(table, snapshot)]
     )
     for rows in ranges:
         start = starts[bisect_right(starts, rows.start) - 1]

@@ -149,6 +149,6 @@ def _writing_text(path: Path, starts: Array, shape: tuple[int, ...]) -> Iterator
     """Text waits until the longest value's width is known."""
     texts: dict[int, Array] = {}
     yield texts.__setitem__
-    with _writing_array(path, starts, np.result_type("U1", *{each.dtype for each in texts.values()}), shape) as add:
+    with _writing_array(path, starts, np.result_type("U1", *{text.dtype for text in texts.values()}), shape) as add:
         for position, rows in texts.items():
             add(position, rows)

@@ -158,7 +158,7 @@ class Release:
         def write(paths: Mapping[index.Column, Sequence[Path]]) -> None:
             with self._unless_replaced(), ExitStack() as stack:
                 writers = [stack.enter_context(column.writing(own, self.starts)) for column, own in paths.items()]
-                for position, values in self._each_episode(lambda *at: [each.read(*at) for each in paths]):
+                for position, values in self._each_episode(lambda *at: [path.read(*at) for path in paths]):
                     for add, value in zip(writers, values, strict=True):
                         if value is not None:
                             add(position, value)
@@ -219,7 +219,7 @@ class Release:
             cameras = [layout.camera(key) for layout in self.layouts[0]]
             self._mapped[key, rendition] = PictureLocations(
                 index.map_array(spans),
-                [each.rendition(rendition) if each and rendition else each for each in cameras],
+                [camera.rendition(rendition) if camera and rendition else camera for camera in cameras],
                 *(each.chunk(0) for each in (self.episodes["episode_key"], *index.map_table(listed).columns)),
             )
         return self._mapped[key, rendition]  # type: ignore[no-any-return]
@@ -264,7 +264,7 @@ class Release:
 
         def read_group(group: "Group[ReleasedEpisode]") -> list[tuple[int, T]]:
             try:
-                return [(positions[each.episode_key], read(group, each)) for each in group.episodes]
+                return [(positions[episode.episode_key], read(group, episode)) for episode in group.episodes]
             finally:
                 group.forget()
 

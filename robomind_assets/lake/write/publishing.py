@@ -42,7 +42,7 @@ def publish(
     """The release that holds exactly this, and whether it is a new one."""
     releases = read_releases(db)
     stored = ledger.read(db)
-    renditions = [stored[each.episode_key].rendition_versions for each in episodes]
+    renditions = [stored[episode.episode_key].rendition_versions for episode in episodes]
     content = digest(
         [*_stated(ReleasedEpisode, episodes), *_stated(RejectedEpisode, rejected)],
         renditions,
@@ -70,7 +70,7 @@ def publish(
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
         digest=content,
         episode_count=len(episodes),
-        frame_count=sum(each.frame_count for each in episodes),
+        frame_count=sum(episode.frame_count for episode in episodes),
         rejected_count=len(rejected),
         cameras=cameras,
         statistics_version=statistics_version,
@@ -84,7 +84,7 @@ def publish(
 def read_releases(db: Database) -> list[ReleaseRow]:
     """With those marked as dropped whose removal has begun, and is not on record yet."""
     dropping = History(db, ReleaseRow.table).being_dropped()
-    return [replace(each, dropped=True) if each.name in dropping else each for each in db.rows(ReleaseRow)]
+    return [replace(row, dropped=True) if row.name in dropping else row for row in db.rows(ReleaseRow)]
 
 
 def next_name(releases: Sequence[ReleaseRow]) -> str:
@@ -105,11 +105,11 @@ def _stated(record: type[Record], rows: Sequence[Record]) -> list[dict[str, Any]
 
 
 def _has_its_tags(db: Database, release: ReleaseRow) -> bool:
-    return all(History(db, each["table"]).tag(release.name) for each in release.snapshots)
+    return all(History(db, snapshot["table"]).tag(release.name) for snapshot in release.snapshots)
 
 
 def _remade_since(db: Database, release: ReleaseRow) -> bool:
-    then = {each["table"]: each["snapshot_id"] for each in release.snapshots}
+    then = {snapshot["table"]: snapshot["snapshot_id"] for snapshot in release.snapshots}
     return any((now := db.snapshot(each.table)) and now.id != then.get(each.table) for each in REMADE)
 
 

@@ -20,7 +20,7 @@ Notify = Callable[[str], None]
 
 def repair(db: Database, notify: Notify, every_release: bool = False) -> None:
     """Restore what can be restored, and roll back what cannot. When all is well, this reads a few small files."""
-    tables = {each.table: each for each in our_tables(db)}
+    tables = {table.table: table for table in our_tables(db)}
     rolled_back = set()
     for name, history in tables.items():
         _repair_schema(db, history, notify)
@@ -31,7 +31,7 @@ def repair(db: Database, notify: Notify, every_release: bool = False) -> None:
         if EpisodeRow.table in rolled_back:
             _forget_frames_without_index(db)
     if ReleaseRow.table in tables:
-        releases = [each for each in publishing.read_releases(db) if not each.dropped]
+        releases = [release for release in publishing.read_releases(db) if not release.dropped]
         for release in releases if every_release else releases[-1:]:
             _repair_tags(db, release, notify)
 
@@ -129,8 +129,8 @@ def _forget_frames_without_index(db: Database) -> None:
 
 
 def _repair_tags(db: Database, release: ReleaseRow, notify: Notify) -> None:
-    for each in release.snapshots:
-        history, number = History(db, each["table"]), each["snapshot_id"]
+    for snapshot in release.snapshots:
+        history, number = History(db, snapshot["table"]), snapshot["snapshot_id"]
         if history.tag(release.name) is None and (whole := _whole_snapshots(history).get(number)):
             notify(f"{history.path('tag', release.name)} was torn or missing, and is restored from its snapshot.")
             history.copy(whole[1], history.path("tag", release.name))

@@ -181,7 +181,7 @@ def content_digest(layout: Layout, episode: Episode, spans: list[Array], link: b
             stream = episode.pictures[camera.key]
             digest.update(stream.track + ("/".join(stream.file.split("/")[-3:]).encode() if link else b""))
             spans[number] = spans[number] if link else spans[number][:, 1:]
-    signals = [episode.signals[each.name] for each in layout.signals]
-    for values in (*signals, *(episode.arrays[each.name] for each in layout.arrays), *spans):
+    signals = [episode.signals[signal.name] for signal in layout.signals]
+    for values in (*signals, *(episode.arrays[array.name] for array in layout.arrays), *spans):
         digest.update(np.ascontiguousarray(values.astype(str) if values.dtype == object else values))
     return digest.hexdigest()[:32]

@@ -66,19 +66,19 @@ def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> 
             "Without --dry-run, torn files are repaired first. If that fails too, run `robomind verify`."
         ) from error
     for name in drop:
-        if name not in {each.name for each in releases}:
+        if name not in {release.name for release in releases}:
             raise unknown("release", name, paths.release_names(db.warehouse, db.dataset))
         if holders := pins.holders(db, name):
             raise RobomindError(
                 f"Nothing was removed, since {db.dataset} {name} is pinned by {', '.join(map(repr, holders))}. Drop "
                 f"that mixture's release first, or run `robomind gc {db.dataset} --unpin {name} --holder HOLDER`."
             )
-    releases = [replace(each, dropped=True) if each.name in drop else each for each in releases]
+    releases = [replace(release, dropped=True) if release.name in drop else release for release in releases]
     unfinished = {publishing.next_name(releases)}.difference(paths.release_names(db.warehouse, db.dataset))
-    unwanted = unfinished | {each.name for each in releases if each.dropped}
+    unwanted = unfinished | {release.name for release in releases if release.dropped}
     # Readers find a release by its tag on `releases`, so that one goes first.
     tables = sorted(our_tables(db), key=lambda each: each.table != ReleaseRow.table)
-    surveys = {each.table: _survey(db, each, unwanted) for each in tables}
+    surveys = {table.table: _survey(db, table, unwanted) for table in tables}
     orphans = [each for found, _ in surveys.values() for each in found]
     if not dry_run:
         record = History(db, ReleaseRow.table)
@@ -99,10 +99,12 @@ def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> 
     return Collected(
         dataset=db.dataset,
         dry_run=dry_run,
-        dropped=[each.name for each in releases if each.name in drop],
+        dropped=[release.name for release in releases if release.name in drop],
         files=len(orphans),
-        freed_bytes=sum(each.size_bytes for each in orphans),
-        freed_bytes_by_kind={kind: sum(each.size_bytes for each in orphans if each.kind == kind) for kind in KINDS},
+        freed_bytes=sum(orphan.size_bytes for orphan in orphans),
+        freed_bytes_by_kind={
+            kind: sum(orphan.size_bytes for orphan in orphans if orphan.kind == kind) for kind in KINDS
+        },
         kept_bytes=sum(kept for _, kept in surveys.values()),
     )
 
@@ -124,7 +126,7 @@ def _survey(db: Database, history: History, unwanted: set[str]) -> tuple[list[Or
         for kind, pattern in KINDS.items()
         if pattern.fullmatch(path)
     ]
-    return orphans, sum(sizes.values()) - sum(each.size_bytes for each in orphans)
+    return orphans, sum(sizes.values()) - sum(orphan.size_bytes for orphan in orphans)
 
 
 def _needed(db: Database, history: History, unwanted: set[str], data_files: set[str]) -> set[str]:
@@ -165,10 +167,10 @@ def _remove(tables: list[History], orphans: list[OrphanFile]) -> None:
         for file in files:
             tables[0].delete(file.path)
 
-    names = [each for kind in ("tags", "snapshots") for each in orphans if each.kind == kind]
+    names = [orphan for kind in ("tags", "snapshots") for orphan in orphans if orphan.kind == kind]
     delete(names)
-    for folder in {each.path.rpartition("/")[0] for each in names if not storage.is_remote(each.path)}:
+    for folder in {name.path.rpartition("/")[0] for name in names if not storage.is_remote(name.path)}:
         disk.sync(Path(folder))
-    rest = [each for each in orphans if each.kind not in ("tags", "snapshots")]
+    rest = [orphan for orphan in orphans if orphan.kind not in ("tags", "snapshots")]
     with ThreadPoolExecutor(REQUESTS) as threads:
         list(threads.map(delete, (rest[start::REQUESTS] for start in range(REQUESTS))))

@@ -55,13 +55,13 @@ def _release_names(db: Database) -> list[str]:
     """Those that readers see, and those on record that they should see. The newest on record may be unfinished."""
     names = set(paths.release_names(db.warehouse, db.dataset))
     rows = current_rows(db, ReleaseRow)
-    names |= {each.name for each in rows[:-1]}
+    names |= {row.name for row in rows[:-1]}
     names -= set(History(db, ReleaseRow.table).being_dropped())
-    return sorted(names - {each.name for each in rows if each.dropped}, key=lambda name: int(name[1:]))
+    return sorted(names - {row.name for row in rows if row.dropped}, key=lambda name: int(name[1:]))
 
 
 def _remedies(checker: ReleaseChecker, problems: list[Problem], checked: list[str], latest: str) -> Iterator[str]:
-    current = [each for each in problems if latest in each.releases]
+    current = [problem for problem in problems if latest in problem.releases]
     try:
         marked = _mark(checker, current, checked) if latest in checked else 0
     except Exception as error:
@@ -72,7 +72,7 @@ def _remedies(checker: ReleaseChecker, problems: list[Problem], checked: list[st
         yield "Run `robomind build`: it makes what is damaged again, from the sources that are there, as a new release."
     elif any(each.cause.endswith(BAD_TAG) for each in current):
         yield "Run `robomind build`: it restores torn tags, or else publishes the release anew."
-    affected = {name for each in problems for name in each.releases}
+    affected = {name for problem in problems for name in problem.releases}
     if damaged := [name for name in checked if name in affected]:
         drop = " ".join(f"--drop-release {name}" for name in damaged)
         yield (
@@ -86,8 +86,8 @@ def _mark(checker: ReleaseChecker, problems: list[Problem], checked: list[str]) 
     db = checker.db
     # The newest release that holds some rows has the files that the current table has.
     copies = sorted(checker.copies(), key=lambda each: int(each.releases[-1][1:]))
-    damaged = {each.episode.first_row_id: bool(each.fault) for each in copies}
-    tables = {each.table for each in problems}
+    damaged = {copy.episode.first_row_id: bool(copy.fault) for copy in copies}
+    tables = {problem.table for problem in problems}
     remade = [record for record in publishing.REMADE if record.table in tables]
 
     def changes() -> list[LedgerRow]:
@@ -98,7 +98,7 @@ def _mark(checker: ReleaseChecker, problems: list[Problem], checked: list[str]) 
             if (now := damaged.get(row.first_row_id, row.damaged)) != row.damaged
         ]
 
-    if remade or any(each.episode_key for each in problems) or changes():
+    if remade or any(problem.episode_key for problem in problems) or changes():
         with warehouse_errors(db.warehouse), checker.build.writing():
             with ledger.Committer(db, 0) as committer:
                 committer.record(changes())

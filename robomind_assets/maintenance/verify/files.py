@@ -88,7 +88,7 @@ class EpisodeChecker:
         done = 0
         try:
             for start in range(0, len(frames), PICTURES_AT_ONCE):
-                for data in self._reader.fetch([(clip, each) for each in frames[start : start + PICTURES_AT_ONCE]]):
+                for data in self._reader.fetch([(clip, frame) for frame in frames[start : start + PICTURES_AT_ONCE]]):
                     done += 1
                     self.pictures += 1
                     self.picture_bytes += len(data)

@@ -63,11 +63,11 @@ class ReleaseChecker:
     def check_tables(self, name: str) -> None:
         with self._blaming(ReleaseRow.table, name):
             self._check_tag(ReleaseRow.table, name, None)
-            (release,) = (each for each in self._rows(ReleaseRow, name) if each.name == name)
+            (release,) = (row for row in self._rows(ReleaseRow, name) if row.name == name)
             whole = 0
-            for each in release.snapshots:
-                with self._blaming(each["table"], name):
-                    self._check_tag(each["table"], name, each["snapshot_id"])
+            for snapshot in release.snapshots:
+                with self._blaming(snapshot["table"], name):
+                    self._check_tag(snapshot["table"], name, snapshot["snapshot_id"])
                     whole += 1
             if whole == len(release.snapshots):
                 with self._blaming(FRAMES, name):
@@ -105,13 +105,13 @@ class ReleaseChecker:
         groups = frames.groups(episodes, files)
         for group in groups:
             _, copies = self._groups.setdefault(group.file_names, (group, {}))
-            for each in group.episodes:
-                identity = each.first_row_id, each.layout, each.linked_path, *each.renditions
-                copies.setdefault(identity, _Copy(each)).releases.append(name)
-        stored = sum(each.frame_count for each in self._rows(LedgerRow, name) if each.stored)
+            for episode in group.episodes:
+                identity = episode.first_row_id, episode.layout, episode.linked_path, *episode.renditions
+                copies.setdefault(identity, _Copy(episode)).releases.append(name)
+        stored = sum(row.frame_count for row in self._rows(LedgerRow, name) if row.stored)
         counts = (
             (ReleasedEpisode.table, "episodes", len(episodes), release.episode_count),
-            (ReleasedEpisode.table, "frames", sum(each.frame_count for each in episodes), release.frame_count),
+            (ReleasedEpisode.table, "frames", sum(episode.frame_count for episode in episodes), release.frame_count),
             (RejectedEpisode.table, "episodes", len(self.db.tagged(RejectedEpisode, name)), release.rejected_count),
             (FRAMES, "rows", stored_files.live_row_count(frames, snapshot, files), stored),
         )
@@ -129,11 +129,14 @@ class ReleaseChecker:
         """One task for each range of rows, with every set of files that it has had, so that they share their reads."""
         by_start: dict[int, list[Group[ReleasedEpisode]]] = defaultdict(list)
         for group, copies in self._groups.values():
-            episodes = [each.episode for each in copies.values()]
+            episodes = [copy.episode for copy in copies.values()]
             by_start[group.first_row_id].append(Group(group.frames, group.snapshot_id, group.files, episodes))
         sources = {raw.episode_key: raw.path for raw in current_rows(self.db, RawFile)}
         tasks = [
-            (groups, {each.episode_key: sources.get(each.episode_key, "") for g in groups for each in g.episodes})
+            (
+                groups,
+                {episode.episode_key: sources.get(episode.episode_key, "") for g in groups for episode in g.episodes},
+            )
             for groups in by_start.values()
         ]
         inspect = partial(_inspect, self.build.settings.dataset(self.db.dataset).storage_options)

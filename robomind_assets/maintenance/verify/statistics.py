@@ -39,7 +39,7 @@ class StatisticsChecker:
     def add(self, release: ReleaseRow, stored: list[StatisticsRow], groups: Sequence[Group[ReleasedEpisode]]) -> None:
         trained: dict[object, Group[ReleasedEpisode]] = {}
         for group in groups:
-            if kept := [each for each in group.episodes if each.default and each.split == "train"]:
+            if kept := [episode for episode in group.episodes if episode.default and episode.split == "train"]:
                 if not release.statistics_version.endswith(HELD):
                     kept = list(map(_with_actions_as_stored, kept))
                 rows = (

@@ -16,7 +16,7 @@ from robomind_assets.settings.curation import Curation
 
 def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[ReleasedEpisode], list[str]]:
     """The episodes under the rules, and the rules that matched nothing. Filters see labels as relabelled."""
-    rows = {each.episode_key: each for each in episodes}
+    rows = {episode.episode_key: episode for episode in episodes}
     unmatched: list[str] = []
 
     def noted(rule: str, keys: list[str]) -> list[str]:
@@ -38,7 +38,9 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
     for pattern, split in rules.split.items():
         rows |= {key: replace(rows[key], split=split) for key in named("split", pattern)}
     if rules.trim_idle:
-        idle = [key for key, row in rows.items() if any(each["kind"].startswith("idle_") for each in row.findings)]
+        idle = [
+            key for key, row in rows.items() if any(finding["kind"].startswith("idle_") for finding in row.findings)
+        ]
         rows |= {key: _without_idle(rows[key]) for key in noted("trim_idle", idle)}
     for pattern, (start, stop) in rules.trim.items():
         rows |= {key: _trimmed(rows[key], start, stop) for key in named("trim", pattern)}
@@ -51,7 +53,8 @@ def curate(episodes: Iterable[ReleasedEpisode], rules: Curation) -> tuple[list[R
     for kind in rules.exclude_findings:
         rule = f"exclude_findings {kind!r}"
         exclude(
-            rule, noted(rule, [key for key, row in rows.items() if any(each["kind"] == kind for each in row.findings)])
+            rule,
+            noted(rule, [key for key, row in rows.items() if any(finding["kind"] == kind for finding in row.findings)]),
         )
     if rules.exclude_where:
         table = with_own_columns(pa.Table.from_pylist([vars(row) for row in rows.values()], schema_of(ReleasedEpisode)))
@@ -69,8 +72,10 @@ def matching_keys(pattern: str, rows: Collection[str]) -> list[str]:
 
 
 def _without_idle(row: ReleasedEpisode) -> ReleasedEpisode:
-    start = max((each["end_frame"] + 1 for each in row.findings if each["kind"] == "idle_head"), default=0)
-    stop = min((each["start_frame"] for each in row.findings if each["kind"] == "idle_tail"), default=row.frame_count)
+    start = max((finding["end_frame"] + 1 for finding in row.findings if finding["kind"] == "idle_head"), default=0)
+    stop = min(
+        (finding["start_frame"] for finding in row.findings if finding["kind"] == "idle_tail"), default=row.frame_count
+    )
     return _trimmed(row, start, stop)
 
 

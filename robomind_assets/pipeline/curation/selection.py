@@ -29,7 +29,7 @@ class Selection:
 
     @property
     def train(self) -> list[ReleasedEpisode]:
-        return [each for each in self.episodes if each.default and each.split == "train"]
+        return [episode for episode in self.episodes if episode.default and episode.split == "train"]
 
     @property
     def statistics_version(self) -> str:
@@ -42,12 +42,12 @@ def select(build: BuildContext) -> Selection:
     findings = {row.episode_key: row.findings for row in build.db.rows(QualityRow)}
     uncurated = (released(build, each, findings.get(each.episode_key, [])) for each in complete)
     episodes, unmatched = label_and_curate(build, uncurated)
-    wanted = [each for each in episodes if each.success and each.excluded is None]
+    wanted = [episode for episode in episodes if episode.success and episode.excluded is None]
     cameras = _default_cameras(wanted or episodes)
     keys = {camera["key"] for camera in cameras}
     default = {each.episode_key for each in wanted if keys <= {camera.key for camera in each.streams.cameras}}
     return Selection(
-        [replace(each, default=each.episode_key in default) for each in episodes], rejected, cameras, unmatched
+        [replace(episode, default=episode.episode_key in default) for episode in episodes], rejected, cameras, unmatched
     )
 
 
@@ -69,7 +69,7 @@ def require_derived_columns(build: BuildContext) -> None:
 def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisode], list[RejectedEpisode]]:
     """Every episode is complete or rejected. One that is neither means that a stage has yet to run."""
     entries = ledger.read(build.db)
-    stored = {each.episode_key: each for each in build.stored_episodes()}
+    stored = {episode.episode_key: episode for episode in build.stored_episodes()}
     complete, rejected = [], []
     for row in build.db.rows(EpisodeRow):
         key, entry = row.episode_key, entries.get(row.episode_key)
@@ -127,7 +127,7 @@ def released(build: BuildContext, episode: StoredEpisode, findings: list[Finding
 
 def _default_cameras(episodes: list[ReleasedEpisode]) -> list[CameraSize]:
     """The commonest set of colour cameras (the larger, on a tie), each at its commonest size."""
-    colour = [each.streams.colour_cameras for each in episodes]
+    colour = [episode.streams.colour_cameras for episode in episodes]
     sets = Counter(tuple(sorted(camera.key for camera in cameras)) for cameras in colour)
     sizes = Counter((camera.key, camera.size) for cameras in colour for camera in cameras).most_common()
     usual = {key: size for (key, size), _ in reversed(sizes)}

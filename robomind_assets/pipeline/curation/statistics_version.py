@@ -16,7 +16,7 @@ _layout_version = lru_cache(maxsize=1024)(digest)
 
 def version_of_statistics(train: Sequence[ReleasedEpisode]) -> str:
     covered: list[object] = [
-        (each.digest, each.streams.recipe.version, each.start_frame, each.stop_frame) for each in train
+        (episode.digest, episode.streams.recipe.version, episode.start_frame, episode.stop_frame) for episode in train
     ]
     # A derived signal's values also follow the settings in the layout, and the episode's task and rate.
     covered += [

@@ -17,9 +17,9 @@ class Moved(StoredEpisode):
 
 def relink(build: BuildContext, raw_files: dict[str, RawFile]) -> int:
     moved = [
-        Moved(each.row, each.ledger, raw.path)
-        for each in build.stored_episodes()
-        if (raw := raw_files.get(each.episode_key)) and each.ledger.linked_path not in (None, raw.path)
+        Moved(episode.row, episode.ledger, raw.path)
+        for episode in build.stored_episodes()
+        if (raw := raw_files.get(episode.episode_key)) and episode.ledger.linked_path not in (None, raw.path)
     ]
     backfill(build, "Relinking", _relink_group, Frames.open(build.db).groups(moved), light=True)
     return len(moved)
@@ -33,4 +33,6 @@ def _relink_group(group: Group[Moved]) -> Backfilled:
                 file = episode.path + clip.file.removeprefix(episode.ledger.linked_path or "")
                 links = paimon.descriptors(file, clip.spans)
                 updater.add_episode(episode, {group.frames.names[columns.link(camera)]: links})
-    return Backfilled([replace(each.ledger, linked_path=each.path) for each in group.episodes], updater.stage())
+    return Backfilled(
+        [replace(episode.ledger, linked_path=episode.path) for episode in group.episodes], updater.stage()
+    )

@@ -94,7 +94,11 @@ class _Matcher:
     def follow_renamed(self) -> None:
         """The same signals in a file of the same size and time, or in the same place, need no picture read."""
         for raw in self._preferred_first():
-            free = [each for each in self._candidates(raw) if each.key not in self._holders and each.source]
+            free = [
+                candidate
+                for candidate in self._candidates(raw)
+                if candidate.key not in self._holders and candidate.source
+            ]
             same = [each for each in free if each.source and each.source.fingerprint == raw.fingerprint]
             if len(free) == self._sharers[raw.signals_digest] == 1 and free[0] is self._at.get(place(raw)):
                 same = free
@@ -107,7 +111,10 @@ class _Matcher:
         for raw in self._pending.values():
             sharing[raw.signals_digest].append(raw)
         stored = {
-            each.key: each.stored for raw in self._pending.values() for each in self._candidates(raw) if each.stored
+            candidate.key: candidate.stored
+            for raw in self._pending.values()
+            for candidate in self._candidates(raw)
+            if candidate.stored
         }
         for key, raw in self._holders.items():
             if raw.signals_digest in sharing and key not in stored:
@@ -115,7 +122,7 @@ class _Matcher:
         sharing.pop("", None)
         unread = []
         for raw in (raw for files in sharing.values() for raw in files):
-            copies = [each.key for each in self._candidates(raw) if each.key in stored]
+            copies = [candidate.key for candidate in self._candidates(raw) if candidate.key in stored]
             equal = tuple(key for key in copies if stored[key].ledger.digest == raw.content_digest)
             if equal or (raw.content_digest and (raw.archive or not copies)):
                 self._compared[place(raw)] = _Comparison(raw.content_digest, equal)
@@ -133,7 +140,11 @@ class _Matcher:
     def follow_moved(self) -> None:
         for test in (self._equals, self._looks_like, self._succeeds):
             for raw in self._preferred_first():
-                free = [each for each in self._candidates(raw) if each.key not in self._holders and test(raw, each)]
+                free = [
+                    candidate
+                    for candidate in self._candidates(raw)
+                    if candidate.key not in self._holders and test(raw, candidate)
+                ]
                 if free:
                     self._assign(raw, min(free, key=lambda each: each is not self._at.get(place(raw))).key)
 
