@@ -172,7 +172,7 @@ def test_odd_characters_in_paths_are_only_characters(tmp_path):
     ("file", "message"),
     [
         ("readme.txt", r"No episodes under .* Looked for RoboMIND"),
-        ("my task.tar.gz.part-aa", r"cat '.*/my task.tar.gz'.part-\* \| tar -xzf -"),
+        ("my task.tar.gz.part-aa", r"at the start of .*/my task.tar.gz.part-aa. Download its first parts"),
         ("run_1.h5", "robomind inspect .*run_1.h5"),
     ],
 )

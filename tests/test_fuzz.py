@@ -8,6 +8,7 @@ import re
 import resource
 import signal
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -78,10 +79,14 @@ PARSERS = {
 }
 
 
-def fuzz(name):
-    test_video.encoded("h264 with B-frames")  # The encoder's threads are no part of what is capped.
+def cap_memory():
     in_use = int(re.findall(r"VmSize:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
     resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_BYTES,) * 2)
+
+
+def fuzz(name):
+    test_video.encoded("h264 with B-frames")  # The encoder's threads are no part of what is capped.
+    cap_memory()
     outcomes = Counter()
     for seed in range(CASES):
         signal.alarm(SECONDS)
@@ -99,3 +104,29 @@ def fuzz(name):
 @pytest.mark.parametrize("name", PARSERS)
 def test_damaged_input_is_refused_or_read(name):
     assert faults.in_victim(fuzz, name) == 0
+
+
+def bad_recordings(folder):
+    from tests import test_bags, test_demos, test_paimon_sources, test_rlds
+
+    cap_memory()
+    for number, check in enumerate(
+        [
+            *(
+                partial(test_bags.test_damage_anywhere_is_at_worst_a_rejection, kind=kind)
+                for kind in ("bag", "mcap", "db3")
+            ),
+            test_bags.test_empty_and_mislabelled_files,
+            test_demos.test_bad_files_and_bad_demos_are_rejected_by_name,
+            test_rlds.test_splits_outcomes_encodings_and_damaged_shards,
+            test_paimon_sources.test_any_table_builds_given_its_episode_and_order_columns,
+        ]
+    ):
+        signal.alarm(12 * SECONDS)
+        (folder / str(number)).mkdir()
+        check(folder / str(number))
+
+
+def test_bad_recordings_are_rejected_within_the_caps(tmp_path):
+    pytest.importorskip("rosbags"), pytest.importorskip("tfrecord")
+    assert faults.in_victim(bad_recordings, tmp_path) == 0

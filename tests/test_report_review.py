@@ -14,6 +14,8 @@ from robomind_assets.maintenance.status import status
 from robomind_assets.pipeline.dataset_report import write_report
 from tests.factories import AGILEX, Project, robomind
 from tests.test_report import report
+
+pytest.importorskip("playwright.sync_api")
 from tests.test_report_page import IN_A_BROWSER, browser, expect, expect_frame, expect_rows, page  # noqa: F401 (fixtures)
 
 pytestmark = IN_A_BROWSER

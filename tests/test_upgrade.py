@@ -14,7 +14,10 @@ def test_the_first_build_needs_no_settings_file(tmp_path, monkeypatch):
 
     def facts(dataset, release):
         source = rm.open("warehouse", dataset, release).source
-        rows = [(vars(row) | {"layout": row.streams.but(fps_assumed=False)}) for row in source.rows()]
+        rows = [
+            (vars(row) | {"layout": row.streams.but(fps_assumed=False, arms=(), camera_slots=())})
+            for row in source.rows()
+        ]
         return source.record.rules, [
             {k: v for k, v in row.items() if k not in ("findings", "linked_path")} for row in rows
         ]

@@ -1,4 +1,4 @@
-"""How a robot's HDF5 files are laid out. Users and `sources/hdf5/robots.toml` describe robots with the same keys."""
+"""How a robot's HDF5 files are laid out. Users and `formats/hdf5/robots.toml` describe robots with the same keys."""
 
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias

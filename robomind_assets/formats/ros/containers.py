@@ -5,7 +5,7 @@ messages takes more memory than the rest of a build.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import IO, NamedTuple, Protocol, TypeAlias
 
 from robomind_assets.formats.arrays.errors import COPY_AGAIN
 from robomind_assets.model.errors import BadEpisode
@@ -41,6 +41,22 @@ class Container(Protocol):
 
     def message(self, chunk: int, offset: int, length: int) -> bytes:
         """A whole message, by what `scan` said of its place."""
+
+
+class MessageReader:
+    """Finds messages again after a scan. `unpack` reads the chunk at the file's position; the last one is kept."""
+
+    def __init__(self, file: IO[bytes], unpack: Callable[[], bytes]) -> None:
+        self._file, self._unpack, self._unpacked = file, unpack, (IN_FILE, b"")
+
+    def read(self, chunk: int, offset: int, length: int) -> bytes:
+        if chunk == IN_FILE:
+            self._file.seek(offset)
+            return self._file.read(length)
+        if self._unpacked[0] != chunk:
+            self._file.seek(chunk)
+            self._unpacked = (chunk, self._unpack())
+        return self._unpacked[1][offset : offset + length]
 
 
 class EndsEarly(Exception):

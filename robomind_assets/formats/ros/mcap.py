@@ -10,6 +10,7 @@ import zstandard
 from robomind_assets.formats.ros.containers import (
     IN_FILE,
     EndsEarly,
+    MessageReader,
     Sink,
     SinkFor,
     Topic,
@@ -33,7 +34,7 @@ class McapFile:
         self._file, self._size, self._was_closed = file, size, was_closed
         self._schemas: dict[bytes, tuple[str, str]] = {}
         self._sinks: dict[int, Sink] = {}
-        self._unpacked = (IN_FILE, b"")
+        self._messages = MessageReader(file, lambda: self._unpack() or b"")
 
     def scan(self, sink_for: SinkFor) -> None:
         self._file.seek(self._size - len(MAGIC))
@@ -48,13 +49,7 @@ class McapFile:
                 raise cut_short() from None
 
     def message(self, chunk: int, offset: int, length: int) -> bytes:
-        if chunk == IN_FILE:
-            self._file.seek(offset)
-            return self._file.read(length)
-        if self._unpacked[0] != chunk:
-            self._file.seek(chunk)
-            self._unpacked = (chunk, self._unpack() or b"")
-        return self._unpacked[1][offset : offset + length]
+        return self._messages.read(chunk, offset, length)
 
     def _walk(self, stream: IO[bytes], end: int, chunk: int, sink_for: SinkFor) -> None:
         position = stream.tell()

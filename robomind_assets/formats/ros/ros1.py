@@ -11,6 +11,7 @@ from robomind_assets.formats.ros.containers import (
     IN_FILE,
     MAX_RECORD_BYTES,
     EndsEarly,
+    MessageReader,
     Sink,
     SinkFor,
     Topic,
@@ -32,7 +33,7 @@ class Ros1Bag:
     def __init__(self, file: IO[bytes], size: int) -> None:
         self._file, self._size = file, size
         self._sinks: dict[bytes, Sink] = {}
-        self._unpacked = (IN_FILE, b"")
+        self._messages = MessageReader(file, lambda: self._unpack(*_record(file)))
         self._chunk_ends: list[int] = []
 
     def scan(self, sink_for: SinkFor) -> None:
@@ -54,13 +55,7 @@ class Ros1Bag:
                 raise cut_short() from None
 
     def message(self, chunk: int, offset: int, length: int) -> bytes:
-        if chunk == IN_FILE:
-            self._file.seek(offset)
-            return self._file.read(length)
-        if self._unpacked[0] != chunk:
-            self._file.seek(chunk)
-            self._unpacked = (chunk, self._unpack(*_record(self._file)))
-        return self._unpacked[1][offset : offset + length]
+        return self._messages.read(chunk, offset, length)
 
     def _walk(self, stream: IO[bytes], end: int, chunk: int, sink_for: SinkFor) -> None:
         position = stream.tell()
