@@ -292,7 +292,7 @@ def test_prepare_run_and_compare(built, experiment, pair, tmp_path, monkeypatch)
     replay = SimpleNamespace(
         run=lambda *asked: next(each for each in results if (each.experiment, each.backend) == asked)
     )
-    monkeypatch.setattr(isolated_runner, "open_laboratory", lambda: nullcontext(replay))
+    monkeypatch.setattr(isolated_runner, "open_runner", lambda: nullcontext(replay))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(rm.RobomindError, match="prepare` first"):
         command("run", "hdf5")

@@ -145,7 +145,7 @@ def test_a_build_with_nothing_to_do_reads_each_piece_of_metadata_once(project, s
     proxy.requests.clear()
     project.build("*frames", warehouse=s3)
     reads = Counter(path for method, path in proxy.requests if method == "GET" and path.endswith("/LATEST"))
-    assert 0 < max(reads.values()) <= 3  # Recovery looks for itself.
+    assert 0 < max(reads.values()) <= 4  # Recovery looks for itself, and the settings are read before the lock.
 
 
 def test_a_range_of_a_known_object_costs_one_request_and_follows_a_replacement(s3, proxy):

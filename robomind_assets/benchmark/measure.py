@@ -1,4 +1,4 @@
-"""One run of one back end. It expects a process of its own, which `Laboratory` gives it."""
+"""One run of one back end. It expects a process of its own, which `IsolatedRunner` gives it."""
 
 import hashlib
 import resource
