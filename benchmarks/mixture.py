@@ -33,7 +33,7 @@ SIGNALS = {
 SLOTS = 'camera_slots = { base = "camera_front", left_wrist = "camera_left_wrist", right_wrist = "camera_right_wrist" }'
 SETTINGS = "".join(f"[datasets.{name}]\nfps = 30\n{SLOTS}\n" for name in SIGNALS)
 MIXTURE = f'[mixtures.three]\ndatasets = {list(SIGNALS)}\nactions = "relative"\nnormalize = "quantile"\n'
-SIZE, HORIZON, BATCH = (224, 212), 50, 64
+SIZE, HORIZON, BATCH = (224, 224), 50, 64
 CHUNK = {"action": range(HORIZON)}
 IS_JOINT = np.arange(14) % 7 != 6
 
@@ -66,7 +66,7 @@ def by_hand(data: rm.Dataset) -> Any:
 
     def adapter(sample: dict[str, Any]) -> dict[str, Any]:
         for key in (key for key in sample if ".images." in key):
-            small = torch.nn.functional.interpolate(sample[key][None], (168, 212), mode="bilinear", antialias=True)
+            small = torch.nn.functional.interpolate(sample[key][None], (168, 224), mode="bilinear", antialias=True)
             sample[key] = torch.nn.functional.pad(small[0], (0, 0, 28, 28))
         relative = sample["action"] - sample["observation.state"] * torch.from_numpy(IS_JOINT)
         return sample | {"action": torch.nn.functional.pad(2 * (relative - low) / (high - low) - 1, (0, 18))}
