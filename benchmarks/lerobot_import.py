@@ -53,6 +53,12 @@ def repeat(source: Path, root: Path, copies: int) -> None:
         table = pq.read_table(path(root, "data_path", episode))
         for name, values in (("episode_index", [episode] * len(table)), ("index", range(frames, frames + len(table)))):
             table = table.set_column(table.column_names.index(name), name, pa.array(values, pa.int64()))
+        # A build stores a recording once, so each copy must differ.
+        state = table["observation.state"]
+        shifted = pa.array(
+            [[value + episode // count * 1e-3 for value in row] for row in state.to_pylist()], state.type
+        )
+        table = table.set_column(table.column_names.index("observation.state"), "observation.state", shifted)
         pq.write_table(table, path(root, "data_path", episode))
         frames += len(table)
     (root / "meta").mkdir()

@@ -3,8 +3,8 @@
     python -m benchmarks.scale CORPUS --episodes 2500 10000
     python -m benchmarks.scale CORPUS --builds 100 300
 
-CORPUS holds one dataset of small HDF5 episodes. Each step runs in a process of its own, and imports are not timed:
-start-up costs the same at every size, and would only flatter the ratios.
+CORPUS holds one dataset of small, distinct HDF5 episodes. Each step runs in a process of its own. Imports are not
+timed: start-up costs the same at every size, and would only flatter the ratios.
 """
 
 import argparse
