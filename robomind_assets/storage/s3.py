@@ -110,7 +110,7 @@ def _boto3(signed: bool = True) -> Any:
 def _arrow(arguments: Mapping[str, Any], retries: int, silence_seconds: float) -> pafs.FileSystem:
     # Arrow opens as many connections as it has I/O threads.
     pa.set_io_thread_count(max(pa.io_thread_count(), CONNECTIONS))
-    # Arrow never refunds the standard strategy's quota, so that one stops retrying for good after a hundred faults.
+    # The standard strategy has a quota of retries, and gives up in a long run with many faults. This one has none.
     strategy = pafs.AwsDefaultS3RetryStrategy(retries)
     patience = {"connect_timeout": CONNECT_SECONDS, "request_timeout": silence_seconds}
     try:
