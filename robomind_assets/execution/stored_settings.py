@@ -8,7 +8,7 @@ from typing import Any
 
 from robomind_assets import settings as configuration
 from robomind_assets.execution.inferred_settings import infer_settings
-from robomind_assets.formats.locations import is_under
+from robomind_assets.formats.locations import overlapping
 from robomind_assets.lake import paths
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.write import ledger
@@ -63,12 +63,13 @@ def of_every_dataset(settings: Settings) -> dict[str, SettingsInForce]:
 
 def for_discovery(settings: Settings) -> Settings:
     """With the stored settings that say which files under the data folder make up which dataset."""
-    recalled, data = {}, settings.data
-    for name in paths.dataset_names(settings.warehouse) if data else ():
+    if not settings.data:
+        return settings
+    recalled = {}
+    for name in paths.dataset_names(settings.warehouse):
         if name not in settings.datasets:
             dataset = resolve(settings, Database(settings.warehouse, name)).dataset
-            nearby = (each for each in dataset.path if is_under(each, [str(data)]) or is_under(str(data), [each]))
-            recalled[name] = dataset.model_copy(update={"path": tuple(nearby)})
+            recalled[name] = dataset.model_copy(update={"path": tuple(overlapping(dataset.path, settings.data))})
     return settings.with_datasets(recalled)
 
 

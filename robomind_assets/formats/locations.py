@@ -26,3 +26,8 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
         or (folder.startswith("hf://") and location(path) == location(folder))
         for folder in folders
     )
+
+
+def overlapping(folders: Iterable[str], other: str) -> list[str]:
+    """Those of the folders that lie under the other one, or hold it."""
+    return [folder for folder in folders if is_under(folder, [other]) or is_under(other, [folder])]

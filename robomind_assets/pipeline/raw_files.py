@@ -11,7 +11,7 @@ import pyarrow.fs as pafs
 from robomind_assets import formats, storage
 from robomind_assets.execution import stored_settings
 from robomind_assets.execution.context import BuildContext
-from robomind_assets.formats.locations import is_under, place
+from robomind_assets.formats.locations import is_under, overlapping, place
 from robomind_assets.lake.write import ledger
 from robomind_assets.model.records import EpisodeRow, RawFile
 from robomind_assets.pipeline.curation.rules import matching_keys
@@ -83,7 +83,7 @@ def list_raw_files(build: BuildContext) -> Listed:
         files=len(files) + len(kept),
         size_bytes=sum(raw.size_bytes for raw in [*files, *kept]),
         opened=opened,
-        moved=sum(key in known and place(known[key]) != place(raw) for raw in files for key in [raw.episode_key]),
+        moved=sum(place(known[raw.episode_key]) != place(raw) for raw in files if raw.episode_key in known),
         missing=len(gone),
         pruned=len(pruned),
         duplicates={raw.name: raw.duplicate_of for raw in files if raw.duplicate_of},
@@ -95,7 +95,7 @@ def _folders(build: BuildContext) -> list[str]:
     """The dataset's `path`, else the data folder, else the folders that it was last built from."""
     placed, data = list(build.dataset_settings.path), build.settings.data
     if data and not (placed and not build.in_force.recalled):
-        return [data, *(each for each in placed if is_under(each, [data]) or is_under(data, [each]))]
+        return [data, *overlapping(placed, data)]
     return placed or build.in_force.row.folders
 
 

@@ -67,7 +67,7 @@ def expand(
     for path, found in contents.items():
         for raw in _members(unpacker, packed[path], found):
             if (path, raw.path) in described or (is_settled(settled, raw) and settled[raw.path] is not None):
-                raw = replace(described.get((path, raw.path), raw), detail="", packed_labels=raw.packed_labels)
+                raw = replace(described.get((path, raw.path), raw), packed_labels=raw.packed_labels)
                 _refuse_clash(members.setdefault(raw.path, raw), raw)
         if fault := found.fault or _foreign_episodes(unpacker, packed[path], found):
             rejected = replace(sources[path], format="hdf5", detail="", rejection=fault)
