@@ -199,7 +199,7 @@ def _shown(
             raise UnsupportedMp4(f"its edit list repeats or reorders frames. {REENCODE}")
         frames.append(np.arange(first, stop))
         seconds.append((times[first:stop] - start) * (1 / timescale) + second)
-        earliest = stop
+        earliest = int(stop)
     if not sum(map(len, frames)):
         raise ValueError("it has no frames")
     return np.concatenate(frames), np.concatenate(seconds)

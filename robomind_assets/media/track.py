@@ -122,7 +122,7 @@ class Track:
     def first_needed(self, frames: Array) -> Array:
         """Where `needed` starts, for many frames."""
         _, _, keys, key_frames = self._sorted
-        return np.append(0, keys)[key_frames.searchsorted(frames, "right")]
+        return np.asarray(np.append(0, keys)[key_frames.searchsorted(frames, "right")])
 
     def run_stop(self, position: int) -> int:
         """How far a decoder may go on from a packet. It must start afresh where packets were left out."""

@@ -52,7 +52,7 @@ def _lags(states: Array, actions: Array) -> Array:
     residuals = np.einsum("jfl,jfl->jl", errors, errors) / errors.shape[1]
     follows = residuals.min(axis=1) < MAX_RESIDUAL * actions.var(axis=1)
     # One joint of many may fit by chance.
-    return np.where(follows & (2 * follows.sum() >= len(follows)), residuals.argmin(axis=1), NO_LAG)
+    return np.asarray(np.where(follows & (2 * follows.sum() >= len(follows)), residuals.argmin(axis=1), NO_LAG))
 
 
 def _delay(state: Array, action: Array, start: int, end: int, limit: float) -> int:

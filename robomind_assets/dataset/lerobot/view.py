@@ -216,7 +216,7 @@ class View:
         positions = self.store.segments.positions
         numbers = np.flatnonzero((self._in_split & self._complete)[positions])
         splits = splits[positions[numbers]]
-        return numbers[np.lexsort((splits, splits != "train"))]
+        return np.asarray(numbers[np.lexsort((splits, splits != "train"))])
 
     def _require_episodes(self) -> None:
         if not (in_split(self.release, self.split).any() and self.has_episodes):

@@ -95,7 +95,7 @@ def from_quaternion(quaternion: Array, form: str) -> Array:
     if form == "axis_angle":
         half = np.arctan2(_length(quaternion[..., :3]), quaternion[..., 3:])
         return np.asarray(2 * quaternion[..., :3] / np.sinc(half / np.pi))
-    return np.roll(quaternion, 1, axis=-1) if form == "quaternion_wxyz" else quaternion
+    return np.asarray(np.roll(quaternion, 1, axis=-1) if form == "quaternion_wxyz" else quaternion)
 
 
 def _wrapped(angle: Array) -> Array:

@@ -38,7 +38,7 @@ class Timeline:
         """By episode."""
         rates = self.store.release.episodes["fps"].to_numpy()
         ratios = rates / (self.fps or rates)
-        return np.where(np.abs(ratios - 1) <= self._tolerance, 1, ratios)
+        return np.asarray(np.where(np.abs(ratios - 1) <= self._tolerance, 1, ratios))
 
     @cached_property
     def resamples(self) -> bool:
