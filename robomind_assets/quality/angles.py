@@ -33,7 +33,8 @@ def unwrap_angles(values: Array, roles: SignalRoles) -> Array:
         means = values.mean(axis=1)
         apart = means[pairs[:, 0]] - means[pairs[:, 1]]
         shifted = is_angle[pairs].all(axis=1) & (np.abs(apart) > WRAP_STEP * turn)
-        values[pairs[shifted, 1]] += turn * np.sign(apart[shifted, None])
+        direction = np.sign(apart[shifted, None])
+        values[pairs[shifted, 1]] += turn * direction
     return values
 
 

@@ -68,7 +68,8 @@ class SignalRoles:
         """Each component's travel, raised to the upper quartile of its peers' so that noise at rest stays small."""
         scale = travel.copy()
         for peers in self.peer_groups:
-            scale[peers] = np.maximum(travel[peers], np.sort(travel[peers])[3 * (len(peers) - 1) // 4])
+            quartile = np.sort(travel[peers])[3 * (len(peers) - 1) // 4]
+            scale[peers] = np.maximum(travel[peers], quartile)
         return scale
 
 

@@ -43,7 +43,7 @@ class Assembler:
         rows, pads = dict.fromkeys(self.columns, anchors.rows), {}
         for key, offsets in self.offsets.items():
             wanted = anchors.rows[:, None] + offsets
-            rows[key] = np.minimum(np.maximum(wanted, anchors.first[:, None]), anchors.last[:, None])
+            rows[key] = wanted.clip(anchors.first[:, None], anchors.last[:, None])
             pads[f"{key}_is_pad"] = rows[key] != wanted
         return rows, pads
 

@@ -37,7 +37,9 @@ def measure_chunks(blocks: Iterable[Iterator[Array]], chunks: int, steps: int, w
             centred = rows - origin[:, step, None]
             sums[:, step] += centred.sum(axis=1)
             squares[:, step] += np.einsum("ij,ij->i", centred, centred)
-            low[:, step], high[:, step] = np.minimum(low[:, step], rows.min(1)), np.maximum(high[:, step], rows.max(1))
+            least, greatest = rows.min(axis=1), rows.max(axis=1)
+            low[:, step] = np.minimum(low[:, step], least)
+            high[:, step] = np.maximum(high[:, step], greatest)
             share = -(-(seen + size) // thinning) - filled
             # The phase differs from block to block, so that rounding favours neither end.
             ordered = np.sort(rows[:, (number + step) % min(stride, size) :: stride])

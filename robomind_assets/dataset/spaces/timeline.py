@@ -107,7 +107,8 @@ class Timeline:
         """The release's rows, with fractions."""
         number, frames = self._segment_of(steps), self.store.segments
         within = (steps - self.segments.starts[number]) * self.frames_per_step[frames.positions[number]]
-        return np.asarray(np.minimum(frames.starts[number] + within.round(DECIMALS), frames.stops[number] - 1))
+        rows, last = frames.starts[number] + within.round(DECIMALS), frames.stops[number] - 1
+        return np.asarray(np.minimum(rows, last))
 
     def _is_signal(self, key: str) -> bool:
         signal = self.store.columns.signals.get(key)

@@ -37,4 +37,5 @@ def _usual_delay(topic: Timed) -> int | None:
     given = stamps > 0
     if not given.any() or (given.sum() > 1 and not np.ptp(stamps[given])):
         return None
-    return int(np.quantile(np.asarray(topic.received)[given] - stamps[given], 0.5, method="lower"))
+    delays = np.asarray(topic.received)[given] - stamps[given]
+    return int(np.quantile(delays, 0.5, method="lower"))
