@@ -37,7 +37,7 @@ class Archives(rm.Format):
 
 def test_the_example_in_the_docs_reads_a_replay_buffer_and_stores_only_what_is_added(tmp_path):
     zarr = pytest.importorskip("zarr")
-    page = (CHECKOUT / "docs/recordings.md").read_text(encoding="utf-8")
+    page = (CHECKOUT / "docs/extending.md").read_text(encoding="utf-8").partition("## A format of your own")[2]
     code, table = re.search(r"```python\n(.*?)```\s*```toml\n(.*?)```", page, re.DOTALL).groups()
     assert len(code.splitlines()) < 40
     project = Project(tmp_path, dataset="pusht")

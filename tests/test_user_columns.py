@@ -173,9 +173,9 @@ def test_each_is_an_asset_with_lineage_that_needs_no_import_to_define(built):
 
 
 def test_the_example_in_the_docs(project):
-    page, path = CHECKOUT / "docs" / "columns.md", project.add("a")
+    page, path = CHECKOUT / "docs" / "extending.md", project.add("a")
     project.add("b", signals={"master/joint_position_left": np.full((12, 7), 4.0)})
-    write_code(project.root, *blocks(page, "python"))
+    write_code(project.root, blocks(page, "python")[0])
     project.config.write_text(blocks(page, "toml")[0])
     project.build()
     first, second = project.open().episodes().to_pylist()

@@ -75,7 +75,7 @@ class ReleaseReader:
     def similar(self, episode: int | str, count: int = 10) -> pa.Table:
         """The `count` episodes that look most like this one, nearest first, with their cosine `similarity`.
 
-        It needs `similarity.model` in the dataset's settings; see docs/columns.md.
+        It needs `similarity.model` in the dataset's settings; see docs/curation.md.
         """
         return most_similar(self.source, self._position(episode), count)
 

@@ -37,7 +37,7 @@ def survey(path: str, dataset: str, folder: str | None, options: storage.Options
             return Survey(
                 [line for line in tree if line.startswith(demos[0])],
                 obstacle=f"{path} holds {len(demos)} episodes ({demos[0]}, {demos[1]}, ...), and only groups called "
-                "data/demo_<N> are built in. Read these with a format of your own: see docs/recordings.md.",
+                "data/demo_<N> are built in. Read these with a format of your own: see docs/extending.md.",
             )
         filled = {name: each for name, each in datasets.items() if each.ndim and each.size}
         lengths = Counter(map(len, filled.values())).most_common(1)
