@@ -1,16 +1,20 @@
 """The cache of a release's columns: written in one pass, by one reader, and whole or not at all."""
 
 import errno
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from robomind_assets.dataset.release_store import ReleaseStore
-from robomind_assets.lake import frames
+from robomind_assets.execution.engines.local import LocalEngine
+from robomind_assets.lake import frames, paimon
 from robomind_assets.lake.read import index
 from robomind_assets.media.clips import ClipReader
 from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.records import StatisticsRow
+from robomind_assets.pipeline import train_statistics
 from tests import oracle
 from tests.factories import CAMERAS, FRONT, Project
 
@@ -91,3 +95,61 @@ def test_a_full_disk_leaves_no_half_of_a_column(built, cache, monkeypatch):
             store.prepare(["action", FRONT])
     assert not [*cache.rglob("*partial"), *cache.rglob("*.npy")]
     assert_right(built)
+
+
+def test_a_first_open_reads_only_the_files_that_no_cached_release_has(built, opened, monkeypatch):
+    ReleaseStore(built.open("v1").source).prepare(KEYS)
+    earlier, footers, blob_spans = list(opened), [], paimon.blob_spans
+    monkeypatch.setattr(paimon, "blob_spans", lambda table, file: (footers.append(file), blob_spans(table, file))[1])
+    prepare(built, KEYS)
+    assert_right(built)
+    assert len(earlier) == 2
+    assert len(opened) == len(set(opened)) == 4
+    assert {file.first_row_id for file in footers} <= {12}
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"")], ids=["gone", "torn"]
+)
+def test_what_is_left_of_another_release_in_the_cache_is_passed_over(built, cache, damage):
+    for pattern in ("*-origins.npy", "*[0-9a-f].npy", "*-places.arrow"):
+        shutil.rmtree(cache / "releases", ignore_errors=True)
+        ReleaseStore(built.open("v1").source).prepare(KEYS)
+        for path in list(cache.glob(f"releases/*/{pattern}")):
+            damage(path)
+        prepare(built, KEYS)
+        assert_right(built)
+
+
+def test_statistics_and_readers_take_nothing_stale_from_the_cache_and_read_only_what_changed(
+    project, cache, opened, monkeypatch
+):
+    monkeypatch.setattr(LocalEngine, "is_warm", False)  # So that the reads are made here, where they are counted.
+    monkeypatch.setattr(train_statistics, "BLOCK_ROWS", 24)
+
+    def files_read_for_statistics(actions):
+        project.build("*episode_quality", "canonical_actions")
+        opened.clear()
+        project.build("train_statistics")
+        count = len(opened)
+        (row,) = (row for row in project.db.rows(StatisticsRow) if row.feature == "action")
+        exact = np.concatenate(actions).astype(np.float64)
+        np.testing.assert_allclose([row.mean, row.q10], [exact.mean(axis=0), np.quantile(exact, 0.1, axis=0)])
+        project.build("release")
+        assert np.array_equal(project.open().source.canonical("action"), exact)
+        return count
+
+    paths = {}
+    for name, seed in (("a", 0), ("b", 1), ("c", 2), ("a", 3)):
+        paths[name] = project.add(name, seed=seed, cameras=CAMERAS[:1], depth=False)
+        assert files_read_for_statistics(list(map(oracle.action, paths.values()))) == 1
+
+    for path in cache.glob("releases/*/*.npz"):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
+    project.db.replace(StatisticsRow, [])
+    assert files_read_for_statistics(list(map(oracle.action, paths.values()))) == 3
+
+    project.configure('action = ["puppet/joint_position_left", "puppet/joint_position_right"]')
+    assert files_read_for_statistics(list(map(oracle.state, paths.values()))) == 3

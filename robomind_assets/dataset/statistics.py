@@ -15,6 +15,7 @@ from robomind_assets.model.layout import Array
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
 HALF = 16
+LOWER = (1 << HALF) - 1
 SIGN = np.uint32(1 << 31)
 
 
@@ -33,7 +34,8 @@ class Counts:
 
     @classmethod
     def of(cls, keys: Array) -> "Counts":
-        return cls((Tally(*np.unique(keys, return_counts=True)),))
+        distinct, counts = np.unique(keys, return_counts=True)
+        return cls((Tally(distinct.astype(np.int64), counts),))
 
     def __add__(self, other: "Counts") -> "Counts":
         parts = [*self.parts, other.whole()]
@@ -79,10 +81,12 @@ class Summary:
 
     @classmethod
     def of(cls, values: Array) -> "Summary":
-        exact = values.astype(np.float64)
-        mean = exact.mean(axis=0)
-        squares = np.square(exact - mean).sum(axis=0)
-        return cls(len(values), mean, squares, exact.min(axis=0), exact.max(axis=0), Counts.of(_keys(values) >> HALF))
+        components = np.ascontiguousarray(values.T)  # NumPy is several times faster along rows.
+        exact = components.astype(np.float64)
+        mean, low, high = exact.mean(axis=1), exact.min(axis=1), exact.max(axis=1)
+        exact -= mean[:, None]
+        squares = np.square(exact, out=exact).sum(axis=1)
+        return cls(len(values), mean, squares, low, high, Counts.of(_buckets(_ordered(components))))
 
     def __add__(self, other: "Summary") -> "Summary":
         count, shift = self.count + other.count, other.mean - self.mean
@@ -111,8 +115,14 @@ class Summary:
 
 def refine(values: Array, buckets: Array) -> Counts:
     """The second pass over some rows."""
-    keys = _keys(values)
-    return Counts.of(keys[np.isin(keys >> HALF, buckets)])
+    ordered = _ordered(values.T)
+    own = _buckets(ordered)
+    # One table serves all components: a bucket that only another one wants is weeded out from the few that pass.
+    wanted = np.zeros(1 << HALF, bool)
+    wanted[buckets & LOWER] = True
+    near = np.flatnonzero(wanted.take(ordered >> HALF))
+    near = near[np.isin(own.take(near), buckets)]
+    return Counts.of(own.take(near).astype(np.int64) << HALF | ordered.take(near) & LOWER)
 
 
 def _merged(tallies: Sequence[Tally]) -> Tally:
@@ -123,10 +133,16 @@ def _merged(tallies: Sequence[Tally]) -> Tally:
     return Tally(keys[firsts], np.add.reduceat(counts, firsts) if len(keys) else counts)
 
 
-def _keys(values: Array) -> Array:
-    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
-    ordered = np.where(bits & SIGN, ~bits, bits | SIGN)
-    return np.asarray(ordered + (np.arange(values.shape[1], dtype=np.int64) << 2 * HALF))
+def _ordered(components: Array) -> Array:
+    """Unsigned integers in the order of the values: a negative one has all its bits flipped, any other its sign."""
+    bits = np.ascontiguousarray(components, np.float32).view(np.int32)
+    return np.asarray(bits.view(np.uint32) ^ ((bits >> 31).view(np.uint32) | SIGN))
+
+
+def _buckets(ordered: Array) -> Array:
+    """In the smallest type that holds them, since they are sorted."""
+    numbers = np.arange(len(ordered), dtype=np.uint32 if len(ordered) <= 1 << HALF else np.int64)
+    return np.asarray(ordered >> HALF | numbers[:, None] << HALF)
 
 
 def _values(keys: Array) -> Array:

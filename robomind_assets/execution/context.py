@@ -1,11 +1,11 @@
 """What every stage is handed: one dataset, with its settings and an engine."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from robomind_assets.execution import engines, stored_settings
 from robomind_assets.execution.engines import Engine
@@ -13,7 +13,6 @@ from robomind_assets.execution.engines.local import LocalEngine
 from robomind_assets.execution.progress import Progress
 from robomind_assets.lake import paths
 from robomind_assets.lake.database import Database
-from robomind_assets.lake.frames import Group
 from robomind_assets.lake.write import ledger, recovery
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Layout
@@ -22,7 +21,18 @@ from robomind_assets.settings import DATASET_NAME, DatasetSettings, Settings
 from robomind_assets.storage.lock import writer_lock
 from robomind_assets.storage.outages import raise_if_outage
 
-G = TypeVar("G", bound=Group)  # type: ignore[type-arg]
+
+class Rows(Protocol):
+    """A file group, or several that are worked on together."""
+
+    @property
+    def episodes(self) -> Sized: ...
+    @property
+    def row_count(self) -> int: ...
+    def forget(self) -> None: ...
+
+
+G = TypeVar("G", bound=Rows)
 R = TypeVar("R")
 
 # Below so many rows and groups, starting workers takes longer than light work on them does.

@@ -180,7 +180,7 @@ class Group(Generic[E]):
         """The same for all the group's rows, deleted ones too."""
         holders = defaultdict(list)
         for name in dict.fromkeys(names).keys() - self._columns.keys():
-            if file := self._newest(name):
+            if file := self.newest_file(name):
                 holders[file.file_path].append(name)
             else:
                 self._columns[name] = pa.chunked_array([pa.nulls(self.row_count, self.frames.schema.field(name).type)])
@@ -208,9 +208,9 @@ class Group(Generic[E]):
 
     def blob_file(self, camera: Camera, rendition: FittedSize | None = None) -> DataFile | None:
         """The file with a camera's pictures; None if they are linked."""
-        return self._newest(self.frames.names.find(columns.picture(camera, rendition)))
+        return self.newest_file(self.frames.names.find(columns.picture(camera, rendition)))
 
-    def _newest(self, column: str | None) -> DataFile | None:
+    def newest_file(self, column: str | None) -> DataFile | None:
         files = (file for file in self.files if column in file.write_cols)
         return max(files, key=lambda file: file.max_sequence_number, default=None)
 

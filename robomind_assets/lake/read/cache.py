@@ -60,6 +60,16 @@ def files(
     return paths
 
 
+def newest(name: str, count: int) -> list[Path]:
+    """The files of this name in the releases that were last used."""
+    used = {}
+    for release in (root() / "releases").iterdir():
+        with suppress(OSError):
+            if (release / name).exists():
+                used[release / name] = release.stat().st_mtime_ns
+    return sorted(used, key=used.__getitem__, reverse=True)[:count]
+
+
 def _missing(paths: Mapping[K, list[Path]]) -> dict[K, list[Path]]:
     return {key: each for key, each in paths.items() if not all(map(Path.exists, each))}
 

@@ -4,21 +4,22 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from robomind_assets.lake.columns import size_name
-from robomind_assets.media.clips import Clip
+from robomind_assets.lake import columns
 from robomind_assets.model.layout import Array, FittedSize, Signal, digest
 from robomind_assets.model.records import ReleasedEpisode
 
 if TYPE_CHECKING:
-    from robomind_assets.lake.frames import Group
+    from robomind_assets.lake.frames import Frames, Group
 
 # Takes an episode's position in the release and what was read of it. Episodes come in any order.
 Add: TypeAlias = Callable[[int, Any], None]
+# Gives back what was added for the episode at a position.
+Get: TypeAlias = Callable[[int], Any]
 
 PLACES = pa.schema({"file": pa.string(), "track": pa.large_binary()})
 
@@ -28,10 +29,15 @@ class Column(Hashable, Protocol):
     def files(self) -> Sequence[str]:
         """Its names in the cache, the array's first."""
 
-    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> object:
-        """None if the episode does not have it."""
+    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
+        """Every column of `frames` that `read` may use. There are none if the episode does not have it."""
+
+    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Any:
+        """Of an episode that has it."""
 
     def writing(self, paths: Sequence[Path], starts: Array) -> AbstractContextManager[Add]: ...
+
+    def reading(self, paths: Sequence[Path], starts: Array) -> Get: ...
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,17 @@ class Canonical:
     def files(self) -> Sequence[str]:
         return [f"{digest('canonical', self.key)}.npy"]
 
+    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
+        return [columns.canonical(self.key)]
+
     def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array:
         return group.canonical(episode)[self.key]
 
     def writing(self, paths: Sequence[Path], starts: Array) -> AbstractContextManager[Add]:
         return _writing_array(paths[0], starts, np.dtype(np.float32), (self.width,))
+
+    def reading(self, paths: Sequence[Path], starts: Array) -> Get:
+        return _reading_array(paths[0], starts)
 
 
 @dataclass(frozen=True)
@@ -63,19 +75,33 @@ class SourceSignal:
 
     @property
     def files(self) -> Sequence[str]:
-        return [f"{digest('signal', self.signal.name, self.signal.dtype, self.signal.shape)}.npy"]
+        signal = self.signal
+        return [f"{digest('signal', signal.name, signal.dtype, signal.shape, signal.per_episode)}.npy"]
 
-    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array | None:
+    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
         own = episode.streams.signal(self.signal.name)
-        if own is None or own.shape != self.signal.shape:
-            return None
-        return group.signals(episode, [own])[own.name][: 1 if own.per_episode else None]
+        return [columns.signal(own, frames.vectors)] if own and own.shape == self.signal.shape else []
+
+    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array:
+        (own,) = (signal for signal in episode.streams.signals if signal.name == self.signal.name)
+        return group.signals(episode, [own])[own.name][: 1 if self.signal.per_episode else None]
 
     def writing(self, paths: Sequence[Path], starts: Array) -> AbstractContextManager[Add]:
-        starts = np.arange(len(starts)) if self.signal.per_episode else starts
         if self.signal.dtype == "str":
-            return _writing_text(paths[0], starts, self.signal.shape)
-        return _writing_array(paths[0], starts, np.dtype(self.signal.dtype), self.signal.shape)
+            return _writing_text(paths[0], self._rows(starts), self.signal.shape)
+        return _writing_array(paths[0], self._rows(starts), np.dtype(self.signal.dtype), self.signal.shape)
+
+    def reading(self, paths: Sequence[Path], starts: Array) -> Get:
+        return _reading_array(paths[0], self._rows(starts))
+
+    def _rows(self, starts: Array) -> Array:
+        return np.arange(len(starts)) if self.signal.per_episode else starts
+
+
+class _ClipPlace(NamedTuple):
+    file: str
+    track: bytes
+    spans: Array
 
 
 @dataclass(frozen=True)
@@ -91,25 +117,35 @@ class Pictures:
         which = self.key, self.rendition
         return [f"{digest('spans', *which)}.npy", f"{digest('pictures', *which)}-places.arrow"]
 
-    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Clip | None:
-        camera = episode.streams.camera(self.key)
-        if camera is None or (self.rendition and size_name(self.rendition) not in episode.renditions):
-            return None
-        return group.clip(episode, camera, self.rendition)
+    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
+        camera, size = episode.streams.camera(self.key), self.rendition
+        if camera is None or (size and columns.size_name(size) not in episode.renditions):
+            return []
+        stored = [columns.picture(camera, size), columns.checksum(camera, size)]
+        return stored if size else [*stored, columns.link(camera), columns.track(camera)]
+
+    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> _ClipPlace:
+        (camera,) = (camera for camera in episode.streams.cameras if camera.key == self.key)
+        clip = group.clip(episode, camera, self.rendition)
+        # A file of the warehouse is cached by its path inside it, so that the warehouse can move.
+        file = clip.file if clip.linked else clip.file.removeprefix(f"{self.warehouse}/")
+        return _ClipPlace(file, clip.stored_track, clip.spans)
 
     @contextmanager
     def writing(self, paths: Sequence[Path], starts: Array) -> Iterator[Add]:
         places: list[dict[str, str | bytes]] = [{}] * (len(starts) - 1)
 
-        def add(position: int, clip: Clip) -> None:
-            # A file of the warehouse is cached by its path inside it, so that the warehouse can move.
-            file = clip.file if clip.linked else clip.file.removeprefix(f"{self.warehouse}/")
-            places[position] = {"file": file, "track": clip.stored_track}
-            add_spans(position, clip.spans)
+        def add(position: int, place: _ClipPlace) -> None:
+            places[position] = {"file": place.file, "track": place.track}
+            add_spans(position, place.spans)
 
         with _writing_array(paths[0], starts, np.dtype(np.int64), (3,)) as add_spans:
             yield add
         write_table(paths[1], pa.Table.from_pylist(places, PLACES))
+
+    def reading(self, paths: Sequence[Path], starts: Array) -> Get:
+        spans, (files, tracks) = _reading_array(paths[0], starts), map_table(paths[1]).columns
+        return lambda position: _ClipPlace(files[position].as_py(), tracks[position].as_py(), spans(position))
 
 
 def write_table(path: Path, table: pa.Table) -> None:
@@ -125,6 +161,11 @@ def map_table(path: Path) -> pa.Table:
 def map_array(path: Path) -> Array:
     # A plain view indexes several times faster than np.memmap does.
     return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def _reading_array(path: Path, starts: Array) -> Get:
+    values = map_array(path)
+    return lambda position: values[starts.item(position) : starts.item(position + 1)]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ so they neither load pypaimon nor use memory per worker.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,7 +20,7 @@ import pyarrow as pa
 from robomind_assets import storage
 from robomind_assets.lake import FORMAT_VERSION
 from robomind_assets.lake import paths as places
-from robomind_assets.lake.read import cache, index
+from robomind_assets.lake.read import cache, index, reuse
 from robomind_assets.lake.schemas import schema_of
 from robomind_assets.media.clips import Clip
 from robomind_assets.model.errors import RobomindError, unknown
@@ -153,23 +154,40 @@ class Release:
         return np.asarray(self._mapped[column])
 
     def cached(self, columns: Iterable[index.Column]) -> dict[index.Column, list[Path]]:
-        """The cache's files of these columns. One pass over the release writes all that are missing."""
+        """The cache's files of these columns, and last that of their origins."""
+        names = {column: [*column.files, reuse.origins_file(self.dataset, column)] for column in columns}
+        return cache.files(self._key, names, self._write_columns)
 
-        def write(paths: Mapping[index.Column, Sequence[Path]]) -> None:
-            with self._unless_replaced(), ExitStack() as stack:
-                writers = [stack.enter_context(column.writing(own, self.starts)) for column, own in paths.items()]
-                for position, values in self._each_episode(lambda *at: [path.read(*at) for path in paths]):
-                    for add, value in zip(writers, values, strict=True):
-                        if value is not None:
-                            add(position, value)
+    def _write_columns(self, paths: Mapping[index.Column, Sequence[Path]]) -> None:
+        """What the cache has of other releases is copied. One pass over the remaining episodes reads the rest."""
+        with self._unless_replaced(), ExitStack() as stack:
+            add = {column: stack.enter_context(column.writing(own, self.starts)) for column, own in paths.items()}
+            unread: dict[int, list[index.Column]] = defaultdict(list)
+            for column, own in paths.items():
+                origins = reuse.origins(column, self._located)
+                reuse.write_origins(own[-1], origins, self.starts)
+                waiting = {origin: position for position, origin in enumerate(origins) if origin}
+                for origin, get in reuse.in_other_releases(self.dataset, column):
+                    if origin in waiting:
+                        add[column](waiting.pop(origin), get())
+                    if not waiting:
+                        break
+                for position in waiting.values():
+                    unread[position].append(column)
 
-        return cache.files(self._key, {column: column.files for column in columns}, write)
+            def read(position: int) -> list[object]:
+                return [column.read(*self._located[position]) for column in unread[position]]
+
+            for position, values in self._by_group(read, unread):
+                for column, value in zip(unread[position], values, strict=True):
+                    add[column](position, value)
 
     @cached_property
     def tasks(self) -> tuple[Array, Array]:
         """The rows at which a task begins, and each one's text. Most episodes have one: their instruction."""
 
-        def changes(group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> dict[int, str]:
+        def changes(position: int) -> dict[int, str]:
+            group, episode = self._located[position]
             signal = episode.streams.signal(TASK)
             texts = group.signals(episode, [signal])[TASK] if signal and signal.dtype == "str" else None
             # An instruction that curation has replaced holds for the whole episode.
@@ -181,7 +199,7 @@ class Release:
             labels = zip(*self.episodes.select(["instruction", "task"]).to_pydict().values(), strict=True)
             begins = dict(zip(self.starts.tolist(), (own or task for own, task in labels), strict=False))
             if any(layout.signal(TASK) for layout in self.layouts[0]):
-                for position, texts in self._each_episode(changes):
+                for position, texts in self._by_group(changes, range(len(self.episodes))):
                     begins |= {int(self.starts[position] + frame): text for frame, text in texts.items()}
             return pa.table({"row": list(begins), "task": list(begins.values())}).sort_by("row")
 
@@ -215,7 +233,7 @@ class Release:
 
     def pictures(self, key: str, rendition: FittedSize | None = None) -> PictureLocations:
         if (key, rendition) not in self._mapped:
-            ((spans, listed),) = self.cached([index.Pictures(self.warehouse, key, rendition)]).values()
+            ((spans, listed, _),) = self.cached([index.Pictures(self.warehouse, key, rendition)]).values()
             cameras = [layout.camera(key) for layout in self.layouts[0]]
             self._mapped[key, rendition] = PictureLocations(
                 index.map_array(spans),
@@ -256,18 +274,24 @@ class Release:
         return self._mapped[name]
 
     @cached_property
-    def _all_groups(self) -> "list[Group[ReleasedEpisode]]":
-        return self.groups(self.rows())
+    def _located(self) -> list[reuse.Located]:
+        """Every episode with its file group, by position."""
+        rows = self.rows()
+        groups = {episode.episode_key: group for group in self.groups(rows) for episode in group.episodes}
+        return [reuse.Located(groups[episode.episode_key], episode) for episode in rows]
 
-    def _each_episode(self, read: "Callable[[Group[ReleasedEpisode], ReleasedEpisode], T]") -> Iterator[tuple[int, T]]:
-        positions = {key: position for position, key in enumerate(self.episodes["episode_key"].to_pylist())}
+    def _by_group(self, read: Callable[[int], T], positions: Iterable[int]) -> Iterator[tuple[int, T]]:
+        """Read some episodes, with each file group in one thread."""
+        members: dict[int, list[int]] = defaultdict(list)
+        for position in positions:
+            members[self._located[position].group.first_row_id].append(position)
 
-        def read_group(group: "Group[ReleasedEpisode]") -> list[tuple[int, T]]:
+        def read_group(own: list[int]) -> list[tuple[int, T]]:
             try:
-                return [(positions[episode.episode_key], read(group, episode)) for episode in group.episodes]
+                return [(position, read(position)) for position in own]
             finally:
-                group.forget()
+                self._located[own[0]].group.forget()
 
         with ThreadPoolExecutor(16 if storage.is_remote(self.warehouse) else 2) as threads:
-            for episodes in threads.map(read_group, self._all_groups):
+            for episodes in threads.map(read_group, members.values()):
                 yield from episodes
