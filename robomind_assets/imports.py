@@ -19,10 +19,10 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def how_to_install(extra: str) -> str:
-    # LeRobotDataset needs a later pyarrow than pypaimon declares, so pip cannot install both in one step.
-    then = " && pip install 'lerobot[dataset,accelerate-dep]>=0.7.1,<0.8'" if extra == "lerobot" else ""
-    python = " with Python 3.12 or later" if then else ""
-    return f"In the project's folder{python}, run: pip install '.[{extra}]'{then}"
+    command = f"pip install '.[{extra}]' in a clone, or the same with the wheel's path in place of the dot."
+    if extra == "lerobot" and sys.version_info < (3, 12):
+        return f"LeRobot needs Python 3.12 or later, and this is 3.11. In an environment of that Python, run {command}"
+    return f"Run {command}"
 
 
 @contextmanager
