@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 from importlib.util import find_spec
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import pytest
 from hypothesis import given
@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 import robomind_assets as rm
 from robomind_assets.media import clips
+from tests import inputs
 from tests.factories import CHECKOUT, FRONT, Project
+from tests.lerobot_inputs import project_of
 
 torch = pytest.importorskip("torch")
 
@@ -117,7 +119,9 @@ def test_two_ranks_see_every_sample_once_an_epoch_under_each_trainer(data, tmp_p
     # The ranks meet through a file. Lightning and Accelerate only require that a port is named.
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "OMP_NUM_THREADS": "1"}
     shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    command = [sys.executable, "-m", "tests.ranks", data.source.warehouse, tmp_path]
+    video = project_of(tmp_path, lambda root: inputs.lerobot(root, [inputs.episode(n, 10) for n in range(4)]))
+    video.build(workers=1)
+    command = [sys.executable, "-m", "tests.ranks", data.source.warehouse, video.warehouse, tmp_path]
     ranks = [
         subprocess.Popen(command, cwd=CHECKOUT, env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank})
         for rank in "01"
@@ -129,12 +133,12 @@ def test_two_ranks_see_every_sample_once_an_epoch_under_each_trainer(data, tmp_p
             rank.kill()
             rank.wait()
     seen = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01"]
-    for name in (trainer + kind for trainer in ("ddp", "lightning", "accelerate") for kind in ("", " mixture")):
+    for name in map("".join, product(("ddp", "lightning", "accelerate"), ("", " mixture", " runs"))):
         for first, second in zip(seen[0][name], seen[1][name], strict=True):
             assert (len(first), sorted(first + second)) == (20, list(range(40))), name
         assert len({frozenset(epoch) for epoch in seen[0][name]}) == 3, name
     for own in seen:
-        for trainer, steps in ("lightning", 5), ("lightning", 7), ("accelerate", 7):
+        for trainer, steps in ("lightning", 5), ("lightning", 7), ("lightning runs", 7), ("accelerate", 7):
             whole, resumed = (list(chain(*own[name])) for name in (trainer, f"{trainer} after {steps}"))
             assert resumed == whole[4 * steps :], (trainer, steps)
 

@@ -21,7 +21,6 @@ from robomind_assets.formats.lerobot.files import Folder
 from robomind_assets.lake.database import Database
 from robomind_assets.maintenance.verify import files
 from robomind_assets.maintenance.verify.files import EpisodeChecker
-from robomind_assets.media import video
 from robomind_assets.media.clips import ClipReader
 from robomind_assets.model.errors import BadEpisode, RobomindError
 from robomind_assets.model.records import RawFile
@@ -129,7 +128,7 @@ def test_video_that_is_expected_is_fetched_once(tmp_path, s3, proxy):
     reader.expect([(clip, frame) for frame in (7, 30, 41)])
     for wanted in ([7], [30, 41]):
         np.testing.assert_array_equal(reader.decode(clip, wanted), ClipReader().decode(local.clip(1, key), wanted))
-    assert Counter(method for method, _ in proxy.requests)["GET"] == len(video.frames_needed(clip.track, (7, 30, 41)))
+    assert Counter(method for method, _ in proxy.requests)["GET"] == 1  # They lie close together.
 
 
 def test_an_hdf5_file_costs_a_few_requests_however_many_pictures_it_has(project, s3, proxy):

@@ -1,5 +1,6 @@
 """A release as a `FrameStore`: arrays are gathered from the mapped cache, pictures read where they are stored."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from robomind_assets.lake.read import index
 from robomind_assets.lake.read.release import Release
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader
+from robomind_assets.media.pool import PicturePool
 from robomind_assets.model.layout import ACTION, STATE, Array, Fit, Signal, fitted
 from robomind_assets.model.records import Step
 
@@ -53,6 +55,7 @@ class ReleaseStore:
         self._sizes, self._rendition = sizes or {}, fitted(image_size, self.fit) if image_size else None
         self._reader = ClipReader(options, release.relinked)
         self._clip = lru_cache(CACHED_CLIPS)(release.clip)
+        self._decoded_bytes: dict[object, int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ReleaseStore, self._arguments
@@ -103,6 +106,7 @@ class ReleaseStore:
         frames: list[tuple[Clip, int]] = []
         outs: list[Array] = []
         repeats: list[tuple[Array, Array]] = []
+        repeated: list[tuple[Clip, int]] = []
         for key, wanted in rows.items():
             if key not in self.columns.cameras:
                 read[key] = self.values(key, wanted)
@@ -126,10 +130,12 @@ class ReleaseStore:
                     out[...] = 0
                 elif row in first:
                     repeats.append((out, first[row]))
+                    repeated.append(frame)
                 else:
                     first[row] = out
                     frames.append(frame)
                     outs.append(out)
+        self._reader.skip(repeated)
         self._reader.decode_into(frames, outs, self.fit)
         for out, decoded in repeats:
             out[...] = decoded
@@ -140,6 +146,26 @@ class ReleaseStore:
         """Whether any picture is in an object store."""
         linked = pc.match_substring(self.release.episodes["linked_path"], "://")
         return storage.is_remote(self.release.warehouse) or bool(pc.any(linked).as_py())
+
+    @property
+    def reads_ahead(self) -> bool:
+        """Whether `expect` is of any use now."""
+        return self.is_remote or PicturePool.current() is not None
+
+    def reads_video(self, key: str) -> Array:
+        """Whether each episode's pictures of this camera come from video."""
+        layouts, which = self.release.layouts
+        is_video = np.array([bool((camera := layout.camera(key)) and camera.is_video) for layout in layouts])
+        return np.asarray(is_video[which] & ~(self._has_rendition & (self.columns.cameras[key].kind == "colour")))
+
+    def pooled_bytes(self, key: str, row: int) -> int:
+        """What a picture takes in a `PicturePool`. One that is no video is there as stored, if at all."""
+        ((clip, frame),) = self._pictures(key, np.array([row]))
+        if not clip.camera.is_video:
+            return max(0, clip.spans.item(frame, 1))
+        if (kind := (clip.camera, clip.track.codec, clip.track.parameters)) not in self._decoded_bytes:
+            self._decoded_bytes[kind] = self._reader.decoded_bytes(clip)
+        return min(self._decoded_bytes[kind], pictures.empty(clip.camera, size=self.size(key)).nbytes)
 
     def expect(self, rows: Mapping[str, Array]) -> None:
         """These rows will be read next."""
@@ -188,6 +214,7 @@ class ReleaseStore:
         from robomind_assets.dataset.encoded import Encoded, EncodedPictures
 
         distinct = list(dict.fromkeys(each for each, absent in zip(located, missing, strict=True) if not absent))
+        self._reader.skip((Counter(located) - Counter(distinct)).elements() if len(distinct) < len(located) else ())
         data = dict(zip(distinct, self._reader.fetch(distinct), strict=True))
         each = [Encoded(data.get((clip, frame)), clip.camera, clip.origin(frame)) for clip, frame in located]
         return EncodedPictures(each, shape, size, self.fit)

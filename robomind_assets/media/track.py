@@ -124,6 +124,11 @@ class Track:
         _, _, keys, key_frames = self._sorted
         return np.asarray(np.append(0, keys)[key_frames.searchsorted(frames, "right")])
 
+    def keyframe_rows(self, rows: int) -> Array:
+        """Of so many rows, the first, and each that is decoded from another keyframe than the row before."""
+        frames = self.selection.shown if self.selection else np.arange(rows)
+        return np.flatnonzero(np.diff(self.first_needed(frames), prepend=-1))
+
     def run_stop(self, position: int) -> int:
         """How far a decoder may go on from a packet. It must start afresh where packets were left out."""
         later = self.selection.follows_gap[position + 1 :] if self.selection else None

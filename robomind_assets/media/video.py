@@ -1,8 +1,9 @@
 """Video frames by ordinal, decoded from bare packets: no container is opened, and no timestamp is trusted."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
@@ -43,20 +44,21 @@ class _Cursor:
         self._asked, self._next, self._run_stop, self._drained = -1, 0, 0, False
         self._ready: dict[int, VideoFrame] = {}
 
-    def decode_into(self, video: "Video", row: int, out: Array, fit: Fit) -> None:
+    def convert_into(self, frame: "VideoFrame", video: "Video", out: Array, fit: Fit) -> None:
         try:
-            pixels = self._pixels(self._frame(video, video.track.frame_of(row)), video.camera)
+            pixels = self._pixels(frame, video.camera)
         except self._av.FFmpegError as error:
             raise ValueError(error.strerror) from error
         pictures.resize_into(video.track.display.upright(pixels), out, fit)
 
-    def first_frame(self, video: "Video") -> "VideoFrame":
+    def decode(self, video: "Video", frame: int, wanted_until: int | None = None) -> "VideoFrame":
+        """`wanted_until` is the end of the packets that the next calls will need, where that is known."""
         try:
-            return self._frame(video, 0)
+            return self._frame(video, frame, wanted_until)
         except self._av.FFmpegError as error:
             raise ValueError(error.strerror) from error
 
-    def _frame(self, video: "Video", frame: int) -> "VideoFrame":
+    def _frame(self, video: "Video", frame: int, wanted_until: int | None) -> "VideoFrame":
         same = video.identity == self._video
         if not (same and frame in self._ready):
             needed = video.track.needed(frame)
@@ -68,7 +70,8 @@ class _Cursor:
             self._ready = {ordinal: each for ordinal, each in self._ready.items() if ordinal > frame}
             # A decoder holds frames back to reorder them. Draining it is the quickest way to one frame, but ends the
             # run; so someone who reads onward gets theirs pushed out by the packets that they will want next.
-            self._feed(video, frame, self._run_stop if onward else needed.stop)
+            stop = wanted_until or (self._run_stop if onward else needed.stop)
+            self._feed(video, frame, min(stop, self._run_stop))
         self._asked = frame
         if frame not in self._ready or self._ready[frame].is_corrupt:
             raise ValueError("the video data are damaged")
@@ -112,28 +115,77 @@ class Video:
         return self.payload(position)[start : start + selection.lengths[position]]
 
 
-class Decoders:
-    """A bounded cache with a decoder per camera and codec, whatever the episode. Threads may share it."""
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """A frame as the codec gives it, which is usually half the size of its RGB pixels."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    frame: "VideoFrame"
+    video: Video
+
+    @property
+    def nbytes(self) -> int:
+        return sum(plane.buffer_size for plane in self.frame.planes)
+
+
+class Decoders:
+    """A bounded cache with a decoder per camera and codec, whatever the episode. Threads may share it.
+
+    Without `per_camera`, like cameras share a decoder, which suits a reader that never goes on where it left off.
+    """
+
+    def __init__(self, per_camera: bool = True) -> None:
+        self._lock, self._per_camera = threading.Lock(), per_camera
         self._idle: LRUCache[Hashable, _Cursor] = LRUCache(MAX_DECODERS)
 
     def decode_into(self, video: Video, row: int, out: Array, fit: Fit = "stretch") -> None:
         """Fill `out`, resizing to fit. Frames asked for in order are decoded once. Raises ValueError if one fails."""
-        key = video.camera.key, video.track.codec, video.track.parameters, video.track.display
+        with self._cursor(video) as cursor:
+            cursor.convert_into(cursor.decode(video, video.track.frame_of(row)), video, out, fit)
+
+    def decode_run(self, video: Video, rows: Sequence[int], like: Array, fit: Fit) -> Iterator[Decoded | Array]:
+        """Rising rows, each as it is decoded or as pixels `like` these, whichever is smaller."""
+        frames = [video.track.frame_of(row) for row in rows]
+        wanted_until = int(video.track.positions(frames).max()) + 1
+        without_packets = replace(video, payload=_no_payload)
+        with self._cursor(video) as cursor:
+            for frame in frames:
+                decoded = Decoded(cursor.decode(video, frame, wanted_until), without_packets)
+                if decoded.nbytes < like.nbytes:
+                    yield decoded
+                else:
+                    cursor.convert_into(decoded.frame, video, pixels := np.empty_like(like), fit)
+                    yield pixels
+
+    def convert_into(self, decoded: Decoded, out: Array, fit: Fit) -> None:
+        with self._cursor(decoded.video) as cursor:
+            cursor.convert_into(decoded.frame, decoded.video, out, fit)
+
+    @contextmanager
+    def _cursor(self, video: Video) -> Iterator[_Cursor]:
+        camera, track = video.camera, video.track
+        owner = camera.key if self._per_camera else (camera.kind, camera.size, camera.colour_order)
+        key = owner, track.codec, track.parameters, track.display
         with self._lock:
             cursor = self._idle.pop(key, None)
-        cursor = cursor or _Cursor(video.track)
-        cursor.decode_into(video, row, out, fit)  # One that fails is not kept.
+        yield (cursor := cursor or _Cursor(track))  # One that fails is not kept.
         with self._lock:
             self._idle[key] = cursor
+
+
+def _no_payload(position: int) -> bytes:
+    raise ValueError("a decoded frame keeps no packets")
+
+
+def decoded_bytes(video: Video) -> int:
+    """The size of a frame as the codec gives it, less any padding, which differs between machines."""
+    frame = _Cursor(video.track).decode(video, video.track.frame_of(0))
+    return frame.width * frame.height * frame.format.padded_bits_per_pixel // 8
 
 
 def colour_tags(track: Track, packet: Callable[[int], bytes]) -> tuple[int, bool]:
     """The colour matrix that a track's first frame decodes with, and whether its range is full."""
     camera = Camera(key="", source="", kind="colour", height=0, width=0, encoding="video")
-    frame = _Cursor(track).first_frame(Video("", camera, track, packet))
+    frame = _Cursor(track).decode(Video("", camera, track, packet), 0)
     return frame.colorspace, frame.color_range == FULL_RANGE
 
 

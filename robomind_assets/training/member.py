@@ -74,7 +74,7 @@ class Member:
         return self.windows.adapter(sample) if self.windows.adapter else sample
 
     def expect(self, indices: Array) -> None:
-        if self.windows.timeline.store.is_remote:
+        if self.windows.timeline.store.reads_ahead:
             self.windows.timeline.expect(self.assembler.rows(self.windows.locate(indices))[0])
 
 

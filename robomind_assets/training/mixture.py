@@ -11,6 +11,7 @@ import torch
 
 from robomind_assets.dataset.anchors import in_range
 from robomind_assets.dataset.options import whole_number
+from robomind_assets.dataset.runs import Runs
 from robomind_assets.dataset.spaces.action_space import ActionSpace, choose_space, save_spaces
 from robomind_assets.dataset.spaces.timeline import refuse_unlike_rates
 from robomind_assets.dataset.store import Allocate, Pixels
@@ -137,6 +138,11 @@ class Mixture(Samples):
     def expect(self, indices: Sequence[int]) -> None:
         for _, member, _, own in self._shares(indices):
             member.expect(own)
+
+    def runs(self) -> Iterator[Runs]:
+        counts = np.diff(self._starts).tolist()
+        for parts in zip(*(member.windows.runs(member.assembler.columns) for member in self._members), strict=True):
+            yield Runs.joined([runs.repeated_to(count) for runs, count in zip(parts, counts, strict=True)])
 
     def _read(self, indices: Sequence[int], allocate: Allocate) -> dict[str, Any]:
         """Each dataset decodes its pictures straight into their places in the batch."""

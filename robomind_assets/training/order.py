@@ -1,4 +1,4 @@
-"""The order of an epoch's samples, and each rank's share of it. Both follow from the seed and the epoch alone."""
+"""The order of an epoch's samples, and each rank's share of it. Both follow from the seed and the epoch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from torch.utils.data import DistributedSampler
 
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Array
+from robomind_assets.training.runs import Mixing
 
 NOT_RESUMABLE_WHEN_PREPARED = (
     "A loader that Accelerate has prepared keeps no position, so state_dict and load_state_dict do not apply. "
@@ -22,6 +23,8 @@ class Order:
 
     A `rank` or `world_size` of None is that of `torch.distributed` at the time of use: Lightning starts the process
     group after it has been given the loader.
+
+    With a `mixing` the samples come in runs, and a rank's batches go in turn to `pools` workers.
     """
 
     samples: int
@@ -33,6 +36,8 @@ class Order:
     world_size: int | None
     epoch: int = 0
     first_batch: int = 0
+    mixing: Mixing | None = None
+    pools: int = 1
 
     def shard(self) -> tuple[int, int]:
         """The rank and the world size."""
@@ -47,9 +52,14 @@ class Order:
         return rank, world_size
 
     def of_all_ranks(self) -> Array:
-        if self.shuffle:
-            return np.random.default_rng([self.seed, self.epoch]).permutation(self.samples)
-        return np.arange(self.samples)
+        """For a trainer that deals the batches out to the ranks in turn."""
+        if self.mixing:
+            pools = self.pools * self.shard()[1]
+            return self.mixing.batches(self._random(), np.arange(self.samples), self.batch_size, pools)
+        return self._random().permutation(self.samples) if self.shuffle else np.arange(self.samples)
+
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.epoch])
 
     def _parts(self, total: int, size: int) -> int:
         return total // size if self.drop_last else -(-total // size)
@@ -59,8 +69,12 @@ class Order:
 
     def __iter__(self) -> Iterator[list[int]]:
         rank, world_size = self.shard()
-        padded = self._parts(self.samples, world_size) * world_size
-        own = self.of_all_ranks()[np.arange(rank, padded, world_size) % self.samples]
+        count = self._parts(self.samples, world_size)
+        if self.mixing:
+            share = (rank * count + np.arange(min(count, len(self) * self.batch_size))) % self.samples
+            own = self.mixing.batches(self._random(), share, self.batch_size, self.pools)
+        else:
+            own = self.of_all_ranks()[np.arange(rank, count * world_size, world_size) % self.samples]
         for batch in range(self.first_batch, len(self)):
             yield own[batch * self.batch_size : (batch + 1) * self.batch_size].tolist()
 
@@ -74,7 +88,7 @@ class EpochSampler(DistributedSampler[int]):
 
     def __init__(self, order: Order) -> None:
         super().__init__(range(order.samples), 1, 0, order.shuffle, order.seed)  # type: ignore[arg-type]
-        self.order, self.batches_taken = order, 0
+        self.order, self.batches_taken, self._pools = order, 0, order.pools
         self.restored = self.read_by_another_loader = False
 
     def set_epoch(self, epoch: int) -> None:
@@ -82,8 +96,9 @@ class EpochSampler(DistributedSampler[int]):
         if self.batches_taken or epoch != self.epoch:
             self.move_to(epoch, 0)
 
-    def move_to(self, epoch: int, first_batch: int) -> None:
-        self.order = replace(self.order, epoch=epoch, first_batch=first_batch)
+    def move_to(self, epoch: int, first_batch: int, pools: int | None = None) -> None:
+        """An epoch that was begun with another number of `pools` has to be finished in that order."""
+        self.order = replace(self.order, epoch=epoch, first_batch=first_batch, pools=pools or self._pools)
         self.epoch, self.batches_taken = epoch, 0
 
     def __iter__(self) -> Iterator[int]:

@@ -17,6 +17,7 @@ from robomind_assets.dataset.normalizer import Normalizer
 from robomind_assets.dataset.options import flag, normalization, one_of, positive_number, whole_number
 from robomind_assets.dataset.reader import ReleaseReader
 from robomind_assets.dataset.release_store import ReleaseStore
+from robomind_assets.dataset.runs import Runs, find_runs
 from robomind_assets.dataset.spaces.action_space import ActionSpace
 from robomind_assets.dataset.spaces.describe import SpaceOptions, describe_space
 from robomind_assets.dataset.spaces.reader import SpaceReader, Statistics
@@ -211,8 +212,19 @@ class Windows(Samples):
         return self.assembler.batch(self.locate(indices), lend)
 
     def expect(self, indices: Sequence[int]) -> None:
-        if self._store.is_remote:
+        if self._store.reads_ahead:
             self.timeline.expect(self.assembler.rows(self.locate(indices))[0])
+
+    def runs(self, columns: Sequence[str] | None = None) -> Iterator[Runs]:
+        """A mixture may read only some of the `columns`."""
+        cameras = [key for key in columns or self.assembler.columns if key in self._store.columns.cameras]
+        spans = {key: span for key, span in self.assembler.offsets.items() if key in cameras}
+        assembler = replace(self.assembler, columns=cameras, offsets=spans)
+
+        def rows_of(indices: Array) -> dict[str, Array]:
+            return {key: self.timeline.nearest(steps) for key, steps in assembler.rows(self.locate(indices))[0].items()}
+
+        return find_runs(self._store, len(self), rows_of)
 
     @property
     def features(self) -> dict[str, object]:
