@@ -235,7 +235,7 @@ def test_on_s3_a_link_to_another_file_never_gives_another_dataset(tmp_path, s3):
     project.build()
     data = project.open()
     assert_recorded(data, 0, 0), assert_recorded(data, 1, 1)
-    assert [reason.startswith("action is a") and "on S3" in reason for reason in reasons(data).values()] == [True] * 3
+    assert [reason.startswith("action is a") and "a disk" in reason for reason in reasons(data).values()] == [True] * 3
     (found,) = inspect(project.data, project.settings())
     assert "--pictures" in found.sample.colours_problem
     (found,) = inspect(project.data, project.settings(), tmp_path)

@@ -10,15 +10,17 @@ from typing import cast
 
 from robomind_assets import storage
 from robomind_assets.formats.base import Found, Listing, Source
-from robomind_assets.formats.locations import place
+from robomind_assets.formats.locations import hub_repository, place
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import Settings
+from robomind_assets.storage import patterns
 
 # A format sees only the files that those before it have not taken.
 FORMATS = ("clocked", "demos", "hdf5", "archive", "lerobot", "ros", "rlds", "tables", "own")
 # These are datasets wherever they lie. Beside them, a bag or the like may as well be a log or a calibration.
 ALWAYS_FOUND = ("hdf5", "archive", "lerobot")
+MOST_NAMES_SHOWN = 10
 LOOKED_FOR = (
     "RoboMIND (<robot>/<task>/success_episodes/.../data/*.hdf5), ALOHA (episode_<N>.hdf5), RoboTwin "
     "(data/episode<N>.hdf5), LeRobot (meta/info.json), HDF5 files with data/demo_<N>, bags (*.bag, *.db3, *.mcap) "
@@ -56,7 +58,7 @@ def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = 
     if folders is None:
         folders = own.path or _data_folder(settings)
     listings = [
-        Listing(folder, _list(folder, own.storage_options), settings.datasets, dataset)
+        Listing(patterns.root(folder), files_at(folder, own.storage_options), settings.datasets, dataset)
         if folder in own.path
         else _unplaced(settings, folder)
         for folder in dict.fromkeys(folders)
@@ -64,10 +66,10 @@ def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = 
     found = _find(listings)
     if not found:
         raise _nothing_found(listings)
-    if dataset not in (names := {each.dataset for each in found}):
+    if dataset not in (names := {part.dataset for part in found}):
         raise NoSources(*unknown("dataset", dataset, sorted(names)).args)
     named = (
-        replace(raw, name=raw.episode_key) for each in found if each.dataset == dataset for raw in each.raw_files()
+        replace(raw, name=raw.episode_key) for part in found if part.dataset == dataset for raw in part.raw_files()
     )
     return sorted({place(raw): raw for raw in named}.values(), key=lambda raw: natural_order(raw.name))
 
@@ -89,13 +91,12 @@ class Finder:
     def placed(self, folder: str, dataset: str) -> list[Found]:
         """What one folder of a dataset's `path` holds."""
         files = self._walk(folder, self._settings.dataset(dataset).storage_options)
-        return _find([Listing(folder, files, self._settings.datasets, dataset)])
+        return _find([Listing(patterns.root(folder), files, self._settings.datasets, dataset)])
 
     def _walk(self, folder: str, options: storage.Options) -> list[str]:
         if folder not in self._files:
-            inside = f"{folder}/"
-            above = next((files for root, files in self._files.items() if inside.startswith(f"{root}/")), [])
-            self._files[folder] = [file for file in above if file.startswith(inside)] or _list(folder, options)
+            above = next((files for root, files in self._files.items() if f"{folder}/".startswith(f"{root}/")), [])
+            self._files[folder] = [file for file in above if file.startswith(f"{folder}/")] or files_at(folder, options)
         return self._files[folder]
 
 
@@ -110,23 +111,39 @@ def _data_folder(settings: Settings) -> list[str]:
 
 def _unplaced(settings: Settings, folder: str, files: list[str] | None = None) -> Listing:
     """The files under a data folder that no dataset's `path` claims."""
-    claimed = tuple(f"{root}/" for dataset in settings.datasets.values() for root in dataset.path)
+    root = patterns.root(folder)
+    claimed = [placed for dataset in settings.datasets.values() for placed in dataset.path]
     # Exports in a warehouse under the data folder are no sources.
-    if settings.warehouse.startswith(f"{folder}/"):
-        claimed += (f"{settings.warehouse}/",)
-    files = _list(folder, None) if files is None else files
-    return Listing(folder, [file for file in files if not file.startswith(claimed)], settings.datasets)
+    if settings.warehouse.startswith(f"{root}/"):
+        claimed.append(settings.warehouse)
+    files = files_at(folder, None) if files is None else files
+    for placed in claimed:
+        files = [file for file in files if not patterns.holds(placed, file)]
+    return Listing(root, files, settings.datasets)
 
 
-def _list(root: str, options: storage.Options) -> list[str]:
-    if root.startswith("hf://"):
-        return []  # The LeRobot format fetches a Hub dataset itself.
+def files_at(location: str, options: storage.Options) -> list[str]:
+    """Every file at or under a location, or under what it matches."""
+    if hub_repository(location):
+        return [location]  # The LeRobot format fetches it.
     try:
-        if not storage.exists(root, options):
-            raise RobomindError(f"The data folder {root} does not exist. Check --data, or mount its disk.")
-        return [root] if storage.info(root, options).is_file else list(storage.list_files(root, options))
+        if not (chosen := patterns.expand(location, options)):
+            raise _not_there(location, options)
+        files = []
+        for path, found in zip(chosen, storage.infos(chosen, options), strict=True):
+            files += [path] if found.is_file else storage.list_files(path, options)
+        return files
     except OSError as error:
-        raise RobomindError(f"{root} cannot be listed: {error}. Check the path and its permissions.") from error
+        raise RobomindError(f"{location} cannot be listed: {error}. Check the path and its permissions.") from error
+
+
+def _not_there(location: str, options: storage.Options) -> RobomindError:
+    root = patterns.root(location)
+    if root != location and (names := storage.children(root or "/", options)):
+        shown = ", ".join(names[:MOST_NAMES_SHOWN]) + (", ..." if len(names) > MOST_NAMES_SHOWN else "")
+        return RobomindError(f"The pattern {location} matches nothing. {root} holds: {shown}.")
+    remedy = "and that the credentials may list it" if storage.is_remote(root) else "or mount its disk"
+    return RobomindError(f"The data folder {root} does not exist. Check --data, {remedy}.")
 
 
 def _find(listings: list[Listing]) -> list[Found]:

@@ -9,10 +9,12 @@ from robomind_assets.formats.base import Labels, Surveyor, dataset_name
 from robomind_assets.formats.colour_check import ColourCheck, check_colours
 from robomind_assets.formats.hdf5.paths import SUFFIXES
 from robomind_assets.formats.hdf5.starter import survey
+from robomind_assets.formats.locations import is_under, overlapping
 from robomind_assets.model.errors import BadEpisode, RobomindError, UnknownLayout
 from robomind_assets.model.layout import Layout
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import Settings
+from robomind_assets.storage import patterns
 
 MOST_EPISODES_TRIED = 20
 
@@ -48,29 +50,26 @@ def inspect(path: str, settings: Settings, pictures: Path | None = None) -> list
     """Each dataset's frame in both colour orders is written to the folder `pictures`, or else to the cache."""
     # Settings still apply to the files at this path, but datasets placed elsewhere are not looked at.
     datasets = {
-        name: each.model_copy(update={"path": inside})
-        for name, each in settings.datasets.items()
-        if (inside := tuple(max(root, path, key=len) for root in each.path if _nested(root, path))) or not each.path
+        name: dataset.model_copy(update={"path": inside})
+        for name, dataset in settings.datasets.items()
+        if (inside := tuple(root if is_under(root, [path]) else path for root in overlapping(dataset.path, path)))
+        or not dataset.path
     }
     settings = settings.model_copy(update={"data": path, "datasets": datasets})
     try:
         names = formats.dataset_names(settings)
-    except RobomindError:
-        listed = [path] if path.lower().endswith(SUFFIXES) else storage.list_files(path)
-        files = sorted(file for file in listed if file.lower().endswith(SUFFIXES) and storage.exists(file))
+    except formats.NoSources:
+        listed = formats.files_at(path, None)
+        files = sorted(file for file in listed if file.lower().endswith(SUFFIXES))
         if not files:
             raise
-        folder = path.rpartition("/")[0] if files == [path] else path
+        folder = path.rpartition("/")[0] if files == [path] else patterns.root(path)
         name = dataset_name(folder.rpartition("/")[2])
         found = survey(files[0], name, folder, None)
         size = sum(file.size for file in storage.infos(files))
         problem = found.obstacle or f"{files[0]} is in no known layout."
         return [Inspection(name, len(files), size, None, problem, found.tree, found.settings)]
     return [_inspect_or_explain(name, settings, pictures) for name in names]
-
-
-def _nested(first: str, second: str) -> bool:
-    return f"{first}/".startswith(f"{second}/") or f"{second}/".startswith(f"{first}/")
 
 
 def _inspect_or_explain(name: str, settings: Settings, pictures: Path | None) -> Inspection:

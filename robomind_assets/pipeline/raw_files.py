@@ -11,7 +11,7 @@ import pyarrow.fs as pafs
 from robomind_assets import formats, storage
 from robomind_assets.execution import stored_settings
 from robomind_assets.execution.context import BuildContext
-from robomind_assets.formats.locations import is_under, overlapping, place
+from robomind_assets.formats.locations import hub_repository, is_found_under, is_under, overlapping, place
 from robomind_assets.lake.write import ledger
 from robomind_assets.model.records import EpisodeRow, RawFile
 from robomind_assets.pipeline.curation.rules import matching_keys
@@ -19,6 +19,7 @@ from robomind_assets.pipeline.sources import archives, describing, refusals
 from robomind_assets.pipeline.sources.recognition import known_episodes, recognise
 from robomind_assets.pipeline.sources.stored_copy import episodes_with_frames
 from robomind_assets.pipeline.sources.upgrade import upgraded
+from robomind_assets.storage import patterns
 
 # The fields of `RawFile` that a listing gives, with no file opened.
 LISTED = ("name", "path", "size_bytes", "detail", "present", "archive", "packed_labels")
@@ -104,8 +105,8 @@ def _list(build: BuildContext, folders: list[str], before: Sequence[RawFile]) ->
     may_be_gone = bool(before) and build.settings.prune is not True
 
     def is_gone(folder: str) -> bool:
-        had_sources = not folder.startswith("hf://") and any(is_under(raw.path, [folder]) for raw in before)
-        return had_sources and not storage.exists(folder, build.dataset_settings.storage_options)
+        had_sources = not hub_repository(folder) and any(is_found_under(raw, [folder]) for raw in before)
+        return had_sources and not patterns.expand(folder, build.dataset_settings.storage_options)
 
     try:
         there = [folder for folder in folders if not (may_be_gone and is_gone(folder))]
@@ -128,11 +129,13 @@ def _present_elsewhere(
     outside = [
         raw
         for raw in before
-        if raw.present and raw.duplicate_of is None and raw.path not in paths and not is_under(raw.path, folders)
+        if raw.present and raw.duplicate_of is None and raw.path not in paths and not is_found_under(raw, folders)
         if not raw.archive or describing.is_described(raw, build.dataset_settings)
     ]
-    found = storage.infos([raw.archive or raw.path for raw in outside], build.dataset_settings.storage_options)
-    return [raw for raw, file in zip(outside, found, strict=True) if file.type != pafs.FileType.NotFound]
+    files = list({raw.archive or raw.path for raw in outside})
+    found = storage.infos(files, build.dataset_settings.storage_options)
+    there = {path for path, file in zip(files, found, strict=True) if file.type != pafs.FileType.NotFound}
+    return [raw for raw in outside if (raw.archive or raw.path) in there]
 
 
 def _described(build: BuildContext, files: list[RawFile], before: list[RawFile]) -> tuple[list[RawFile], int]:
@@ -170,7 +173,7 @@ def _to_prune(build: BuildContext, gone: list[RawFile], folders: list[str]) -> s
         return set()
     anywhere = prune is not True and not build.settings.data
     scope = [build.settings.data] if build.settings.data in folders else folders
-    within = {raw.episode_key: raw for raw in gone if anywhere or is_under(raw.path, scope)}
+    within = {raw.episode_key: raw for raw in gone if anywhere or is_found_under(raw, scope)}
     if prune is True:
         return set(within)
     matched = {pattern: matching_keys(pattern, within) for pattern in prune}
@@ -184,5 +187,5 @@ def _to_prune(build: BuildContext, gone: list[RawFile], folders: list[str]) -> s
 def _in_use(folders: list[str], files: list[RawFile], build: BuildContext) -> list[str]:
     """The outermost of the folders that the dataset's sources are, or were last, in."""
     distinct = list(dict.fromkeys(folder for folder in folders if folder not in build.dataset_settings.path))
-    used = [folder for folder in distinct if any(is_under(raw.path, [folder]) for raw in files)]
+    used = [folder for folder in distinct if any(is_found_under(raw, [folder]) for raw in files)]
     return [folder for folder in used if not is_under(folder, (other for other in used if other != folder))]

@@ -30,6 +30,7 @@ from robomind_assets.settings.mixture import MixtureSettings
 from robomind_assets.settings.quality import Quality
 from robomind_assets.settings.robot import Robot
 from robomind_assets.settings.similarity import Similarity
+from robomind_assets.storage import patterns
 
 FILE_NAME = "robomind.toml"
 DATASET_NAME = r"^\w[\w-]{0,119}$"
@@ -67,7 +68,7 @@ class DatasetSettings(Robot):
     """One `[datasets.NAME]` table. The keys of `Robot` override the built-in robot, or describe a new one."""
 
     path: Strings = ()
-    storage_options: dict[str, str | bool | float] = Field(default_factory=dict, repr=False, exclude=True)
+    storage_options: dict[str, str | bool | int | float] = Field(default_factory=dict, repr=False, exclude=True)
     format: str | None = None
     robot: str | None = None
     link: bool | None = None
@@ -178,14 +179,14 @@ def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Sett
     given = {key: os.environ.get(f"ROBOMIND_{key.upper()}") for key in ("data", "warehouse")}
     given = {key: value for key, value in given.items() if value}
     given |= {key: value for key, value in arguments.items() if value is not None}
-    given |= {key: storage.absolute(given[key] or ".") for key in ("data", "warehouse") if key in given}
+    given |= {key: storage.absolute(given[key] or ".", key == "data") for key in ("data", "warehouse") if key in given}
     if "ray_address" in given:
         given.setdefault("engine", "ray")
     file = find_file(config, given.get("data"))
     written = _read(file) if file else Settings()
     folder = file.parent if file else Path()
     placed = {
-        "data": written.data and _beside(folder, written.data),
+        "data": written.data and _beside(folder, written.data, source=True),
         "warehouse": _beside(folder if "warehouse" in written.model_fields_set else Path(), written.warehouse),
         "datasets": _placed_datasets(written, folder),
     }
@@ -214,8 +215,8 @@ def _placed_datasets(written: Settings, folder: Path) -> dict[str, DatasetSettin
 
 def _placed(dataset: DatasetSettings, folder: Path) -> DatasetSettings:
     placed = {
-        "path": tuple(_beside(folder, path) for path in dataset.path),
-        "labels": dataset.labels and _beside(folder, dataset.labels),
+        "path": tuple(_beside(folder, path, source=True) for path in dataset.path),
+        "labels": dataset.labels and _beside(folder, dataset.labels, source=True),
         "similarity": dataset.similarity and _placed_model(dataset.similarity, folder),
     }
     return dataset.model_copy(update={key: value for key, value in placed.items() if value})
@@ -236,13 +237,12 @@ def find_file(config: str | os.PathLike[str] | None, data: str | None) -> Path |
     """The named file, else `robomind.toml` in the current folder, else in the data folder."""
     if named := config or os.environ.get("ROBOMIND_CONFIG"):
         return Path(named).absolute()
-    return next(
-        (file for folder in (".", data) if folder and (file := Path(folder, FILE_NAME).absolute()).is_file()), None
-    )
+    folders = (".", patterns.root(data)) if data else (".",)
+    return next((file for folder in folders if (file := Path(folder, FILE_NAME).absolute()).is_file()), None)
 
 
-def _beside(folder: Path, location: str) -> str:
-    return storage.absolute(location if storage.is_remote(location) else folder / Path(location).expanduser())
+def _beside(folder: Path, location: str, source: bool = False) -> str:
+    return storage.absolute(location if storage.is_remote(location) else folder / Path(location).expanduser(), source)
 
 
 def _read(file: Path) -> Settings:

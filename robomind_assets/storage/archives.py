@@ -1,6 +1,5 @@
 """Reading `.tar.gz`, `.tar` and `.zip` files, whole or in parts. No member becomes a path on a disk."""
 
-import io
 import re
 import tarfile
 import time
@@ -9,9 +8,9 @@ import zlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import IO, Any, cast
 
@@ -19,9 +18,12 @@ from isal import igzip, igzip_lib, isal_zlib
 
 from robomind_assets import storage
 from robomind_assets.model.errors import RobomindError
+from robomind_assets.storage import disk
+from robomind_assets.storage.ranges import RangeFile, ReadAhead
 
 NAME = re.compile(
-    r"(?P<whole>.*\.(?:tar\.gz|tgz|tar|zip))(?:\.(?:part[-_]?(?P<letters>[a-z]+)|(?:part[-_]?)?(?P<number>\d+)))?",
+    r"(?P<whole>(?P<stem>.*)\.(?:tar\.gz|tgz|tar|zip))"
+    r"(?:\.(?:part[-_]?(?P<letters>[a-z]+)|(?:part[-_]?)?(?P<number>\d+)))?",
     re.IGNORECASE,
 )
 # RoboMIND's largest episodes are a few gigabytes.
@@ -45,6 +47,10 @@ class Incomplete(RobomindError):
 
 class Damaged(RobomindError):
     """The archive fails its checksum or does not decode, so no member of it can be trusted."""
+
+
+class Unreadable(RobomindError):
+    """A part cannot be read now, or is no longer the one that was listed."""
 
 
 class DamagedMember(RobomindError):
@@ -112,7 +118,7 @@ def _archive(path: str, parts: dict[int, str], options: storage.Options) -> Arch
 
 def members(archive: Archive, options: storage.Options = None) -> Generator[Member, None, None]:
     """The regular files, in order. A `.tar.gz` is checked after the last. Read them within `explained`."""
-    with explained(archive), io.BufferedReader(_Parts(archive, options), READ_BYTES) as file:
+    with explained(archive), _joined(archive, options) as file:
         for member in _zip_members(file) if archive.is_zip else _tar_members(archive, file):
             if member.size > MAX_MEMBER_BYTES:
                 raise Damaged(
@@ -181,34 +187,40 @@ def copy(archive: Archive, member: Member, write: Callable[[bytes], object]) -> 
     return checksum
 
 
-class _Parts(io.RawIOBase):
+@contextmanager
+def _joined(archive: Archive, options: storage.Options) -> Iterator[IO[bytes]]:
     """An archive's parts as one file."""
+    size, read_at = sum(archive.sizes), _Parts(archive, options).read_at
+    with ExitStack() as stack:
+        if storage.is_remote(archive.path):
+            read_at = stack.enter_context(closing(ReadAhead(size, read_at))).read_at
+        yield cast(IO[bytes], RangeFile(size, read_at))
 
+
+class _Parts:
     def __init__(self, archive: Archive, options: storage.Options) -> None:
-        self._parts, self._options, self._position = archive.parts, options, 0
+        self._parts, self._options = archive.parts, options
         self._starts = [0, *accumulate(archive.sizes)]
-        self._open: tuple[int, Any] | None = None
+        self._open = lru_cache(1)(disk.OpenFile)
 
-    def readable(self) -> bool:
-        return True
+    def read_at(self, length: int, offset: int) -> bytes:
+        pieces, stop = [], offset + length
+        while offset < stop:
+            number = bisect_right(self._starts, offset) - 1
+            start, end = self._starts[number : number + 2]
+            pieces.append(self._read(self._parts[number], min(stop, end) - offset, offset - start))
+            offset += len(pieces[-1])
+        return b"".join(pieces)
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._starts[-1])[whence]) < 0:
-            raise OSError("before the start of the file")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._starts[-1]:
-            return 0
-        number = bisect_right(self._starts, self._position) - 1
-        if self._open is None or self._open[0] != number:
-            self._open = number, storage.open_file(self._parts[number], self._options)
-        length = min(len(buffer), self._starts[number + 1] - self._position)
-        data = self._open[1].read_at(length, self._position - self._starts[number])
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+    def _read(self, part: str, length: int, offset: int) -> bytes:
+        """Whatever goes wrong here says nothing of the archive's content, and so must not pass for a cut."""
+        try:
+            if storage.is_remote(part):
+                data = storage.read_range(part, offset, length, self._options)
+            else:
+                data = self._open(part).read_at(length, offset)
+        except OSError as error:
+            raise Unreadable(f"{part} cannot be read: {error}. Restore it, or check its permissions.") from None
+        if len(data) < length:
+            raise Unreadable(f"{part} changed during the build. Build again.")
+        return data

@@ -4,10 +4,7 @@ import random
 import re
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-import pyarrow as pa
-import pyarrow.fs as pafs
+from typing import TypeVar
 
 from robomind_assets.model.errors import RobomindError
 
@@ -27,7 +24,11 @@ class Outage(RobomindError):
     """The object store did not do what was asked. Nothing follows about the files in it."""
 
 
-class AccessDenied(Outage):
+class Refused(Outage):
+    """The credentials are at fault, so waiting will not help."""
+
+
+class AccessDenied(Refused):
     """The credentials are valid, and do not cover this path."""
 
 
@@ -51,7 +52,7 @@ def retried(request: Callable[[], R]) -> R:
 
 
 def raise_if_outage(error: BaseException) -> None:
-    """For handlers that blame a file: it must be neither rejected nor marked as damaged if S3 is the cause."""
+    """For handlers that blame a file: it must be neither rejected nor marked as damaged if a store is the cause."""
     cause: BaseException | None = error
     while cause is not None:
         if outage := cause if isinstance(cause, Outage) else _as_outage(cause):
@@ -70,70 +71,6 @@ def _as_outage(error: BaseException) -> Outage | None:
             f"have expired. Try again. {CREDENTIALS}"
         )
     if OF_THE_CREDENTIALS.search(cause):
-        kind = AccessDenied if "ACCESS_DENIED" in cause else Outage
+        kind = AccessDenied if "ACCESS_DENIED" in cause else Refused
         return kind(f"S3 refused a request ({cause}). The credentials may have expired. {CREDENTIALS}")
     return Outage(f"S3 stopped answering ({cause}). The data is not at fault: try again. Committed steps are kept.")
-
-
-class RetryingHandler(pafs.FileSystemHandler):  # type: ignore[misc]
-    """Arrow's S3 file system with every call `retried`, for our own reads and for pypaimon's."""
-
-    def __init__(self, inner: pafs.FileSystem) -> None:
-        self._inner = inner
-
-    def get_type_name(self) -> str:
-        return "s3"
-
-    def normalize_path(self, path: str) -> str:
-        return path
-
-    def get_file_info(self, paths: list[str]) -> list[pafs.FileInfo]:
-        return [retried(lambda: self._inner.get_file_info(path)) for path in paths]  # noqa: B023 (called at once)
-
-    def get_file_info_selector(self, selector: pafs.FileSelector) -> Any:
-        return retried(lambda: self._inner.get_file_info(selector))
-
-    def open_input_file(self, path: str) -> pa.NativeFile:
-        return pa.PythonFile(_RetryingFile(retried(lambda: self._inner.open_input_file(path))), "r")
-
-    open_input_stream = open_input_file
-
-    def open_output_stream(self, path: str, metadata: Any) -> pa.NativeFile:
-        return retried(lambda: self._inner.open_output_stream(path, compression=None))
-
-    def delete_file(self, path: str) -> None:
-        retried(lambda: self._inner.delete_file(path))
-
-    def create_dir(self, path: str, recursive: bool) -> None:
-        """S3 needs no folders, and Arrow would ask about the bucket, which credentials for a prefix may not."""
-
-    def _unused(self, *arguments: Any) -> None:
-        raise NotImplementedError("Objects are only ever written whole, read and deleted.")
-
-    delete_dir = delete_dir_contents = delete_root_dir_contents = move = copy_file = open_append_stream = _unused
-
-
-class _RetryingFile:
-    def __init__(self, file: pa.NativeFile) -> None:
-        self._file, self._position = file, 0
-
-    @property
-    def closed(self) -> bool:
-        return bool(self._file.closed)
-
-    def close(self) -> None:
-        self._file.close()
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._file.size())[whence]
-        return self._position
-
-    def read(self, length: int = -1) -> bytes:
-        left = max(self._file.size() - self._position, 0)
-        length = left if length < 0 else min(length, left)
-        data: bytes = retried(lambda: self._file.read_at(length, self._position)) if length else b""
-        self._position += len(data)
-        return data

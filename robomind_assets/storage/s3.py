@@ -13,7 +13,8 @@ import pyarrow.fs as pafs
 from robomind_assets.imports import require
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage import outages
-from robomind_assets.storage.outages import CREDENTIALS, Outage
+from robomind_assets.storage.outages import CREDENTIALS, Outage, retried
+from robomind_assets.storage.ranges import RangeFile
 
 CONNECTIONS = 64
 CONNECT_SECONDS, SILENCE_SECONDS = 5, 30
@@ -34,7 +35,46 @@ class Stored(NamedTuple):
 
 def filesystem(uri: str, options: Mapping[str, Any]) -> pafs.FileSystem:
     """The `client`, with its faults retried and then raised as outages."""
-    return pafs.PyFileSystem(outages.RetryingHandler(client(uri, options)))
+    return pafs.PyFileSystem(_RetryingHandler(client(uri, options)))
+
+
+class _RetryingHandler(pafs.FileSystemHandler):  # type: ignore[misc]
+    """Arrow's S3 file system with every call `retried`, for our own reads and for pypaimon's."""
+
+    def __init__(self, inner: pafs.FileSystem) -> None:
+        self._inner = inner
+
+    def get_type_name(self) -> str:
+        return "s3"
+
+    def normalize_path(self, path: str) -> str:
+        return path
+
+    def get_file_info(self, paths: list[str]) -> list[pafs.FileInfo]:
+        return [retried(lambda: self._inner.get_file_info(path)) for path in paths]  # noqa: B023 (called at once)
+
+    def get_file_info_selector(self, selector: pafs.FileSelector) -> Any:
+        return retried(lambda: self._inner.get_file_info(selector))
+
+    def open_input_file(self, path: str) -> pa.NativeFile:
+        file = retried(lambda: self._inner.open_input_file(path))
+        return pa.PythonFile(RangeFile(file.size(), lambda *span: retried(lambda: file.read_at(*span))), "r")
+
+    open_input_stream = open_input_file
+
+    def open_output_stream(self, path: str, metadata: Any) -> pa.NativeFile:
+        return retried(lambda: self._inner.open_output_stream(path, compression=None))
+
+    def delete_file(self, path: str) -> None:
+        retried(lambda: self._inner.delete_file(path))
+
+    def create_dir(self, path: str, recursive: bool) -> None:
+        """S3 needs no folders, and Arrow would ask about the bucket, which credentials for a prefix may not."""
+
+    def _unused(self, *arguments: Any) -> None:
+        raise NotImplementedError("Objects are only ever written whole, read and deleted.")
+
+    delete_dir = delete_dir_contents = delete_root_dir_contents = move = copy_file = open_append_stream = _unused
 
 
 def client(uri: str, options: Mapping[str, Any]) -> pafs.FileSystem:

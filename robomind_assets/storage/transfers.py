@@ -1,18 +1,18 @@
 """Source files in an object store, opened for readers that make many small reads."""
 
-import io
 import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import IO, Any
+from functools import lru_cache, partial
+from typing import IO
 
 import pyarrow as pa
-from cachetools import LRUCache
 
 from robomind_assets import storage
 from robomind_assets.storage import disk
+from robomind_assets.storage.ranges import RangeFile, ReadAt
 
 BLOCK_BYTES, CACHED_BLOCKS = 2**17, 256
 PART_BYTES, CONCURRENT_PARTS = 2**23, 8
@@ -47,13 +47,15 @@ def open_source(location: str, options: storage.Options, whole: bool) -> Iterato
             yield file
         elif whole:
             with tempfile.TemporaryFile() as copy:
-                _download(location, options, file.size(), copy.fileno())
+                download(location, options, file.size(), copy.fileno())
                 yield pa.PythonFile(copy, "r")
         else:
-            yield pa.PythonFile(_Blocks(file), "r")
+            yield pa.PythonFile(RangeFile(file.size(), _in_blocks(file)), "r")
 
 
-def _download(location: str, options: storage.Options, size: int, descriptor: int) -> None:
+def download(location: str, options: storage.Options, size: int, descriptor: int) -> None:
+    """Fetch a remote file into a temporary one, several parts at a time."""
+
     def fetch(start: int) -> None:
         part = memoryview(storage.read_range(location, start, min(PART_BYTES, size - start), options))
         with disk.naming_temporary_folder():
@@ -65,34 +67,14 @@ def _download(location: str, options: storage.Options, size: int, descriptor: in
         list(requests.map(fetch, range(0, size, PART_BYTES)))
 
 
-class _Blocks(io.RawIOBase):
+def _in_blocks(file: pa.NativeFile) -> ReadAt:
     """Keeps the blocks that were read. `io.BufferedReader` would forget its buffer at every seek."""
+    block_at = lru_cache(CACHED_BLOCKS)(partial(file.read_at, BLOCK_BYTES))
 
-    def __init__(self, file: pa.NativeFile) -> None:
-        self._file, self._position = file, 0
-        self._blocks: LRUCache[int, bytes] = LRUCache(CACHED_BLOCKS)
+    def read_at(length: int, offset: int) -> bytes:
+        if length > BLOCK_BYTES:
+            return bytes(file.read_at(length, offset))
+        within = offset % BLOCK_BYTES
+        return b"".join(map(block_at, range(offset - within, offset + length, BLOCK_BYTES)))[within : within + length]
 
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size())[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        start, stop = self._position, min(self._position + len(buffer), self._file.size())
-        if stop <= start:
-            return 0
-        if stop - start > BLOCK_BYTES:
-            data = self._file.read_at(stop - start, start)
-        else:
-            blocks = b"".join(map(self._block, range(start // BLOCK_BYTES, (stop - 1) // BLOCK_BYTES + 1)))
-            data = blocks[start % BLOCK_BYTES :][: stop - start]
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def _block(self, number: int) -> bytes:
-        if number not in self._blocks:
-            self._blocks[number] = self._file.read_at(BLOCK_BYTES, number * BLOCK_BYTES)
-        return self._blocks[number]
+    return read_at

@@ -11,7 +11,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TASK_SECONDS = 3600
-INHERITED = ("AWS_", "HF_", "ROBOMIND_")
+INHERITED = ("AWS_", "FSSPEC_", "GOOGLE_", "HF_", "ROBOMIND_")
 # Workers already fill the cores; libraries that start a thread per core in each would only contend.
 SINGLE_THREADED = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 

@@ -106,8 +106,7 @@ class RayEngine:
         """Ray stays for the next dataset."""
         if self._probe:
             with suppress(OSError):
-                fs, path = storage.filesystem(self._probe)
-                fs.delete_file(path)
+                storage.delete(self._probe)
 
     def _retry(self, attempt: _Attempt[T], error: Exception, resource: str) -> _Attempt[T] | None:
         """The next attempt, or None if the task is to blame: it killed a second worker, on a node that lives on."""
@@ -182,7 +181,7 @@ class RayEngine:
 
     def _needs(self) -> Needs:
         options = self._settings.dataset(self._db.dataset).storage_options
-        paths = self._sources or [raw.path for raw in self._db.rows(RawFile) if raw.present]
+        paths = self._sources or [raw.archive or raw.path for raw in self._db.rows(RawFile) if raw.present]
         seen = (path for path in paths[:: len(paths) // SAMPLED_SOURCES + 1] if _sees(path, options))
         needs = Needs(f"{self._db.folder}/{PROBE}-{uuid.uuid4().hex}", tuple(seen), tuple(options.items()))
         storage.write_bytes(needs.probe, b"")
@@ -220,7 +219,7 @@ def _check(node: str, needs: Needs) -> None:
         shared = _sees(needs.probe)
         unseen = [path for path in needs.sources if not _sees(path, dict(needs.options))]
     except RobomindError as error:
-        raise RobomindError(f"{node} uses AWS settings of its own, and with them {error}") from None
+        raise RobomindError(f"{node} uses settings and packages of its own, and with them {error}") from None
     if not shared:
         raise RobomindError(f"{node} cannot see the warehouse folder {folder}. {remedy}")
     if unseen:

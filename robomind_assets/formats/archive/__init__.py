@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -25,35 +26,46 @@ __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
 ROW_NUMBERS = ()
 # An archive with no episode this near its start holds something else, and is left alone.
 MOST_MEMBERS_TRIED, MOST_BYTES_TRIED = 1000, 256 * 2**20
+CONCURRENT_ARCHIVES = 8
+
+# Each dataset's build, and each tick of the sensor, finds the same archives again.
+_first_names: dict[archives.Archive, str] = {}
 
 
 def find(listing: Listing) -> Iterator[Found]:
     options = listing.datasets.get(listing.dataset or "", DatasetSettings()).storage_options
-    for archive in archives.find(listing.files, options):
-        packed = Packed(archive=archive, root=listing.root, dataset=listing.dataset)
-        folder, name = archive.path.split("/")[-2:]
-        if first := _first_episode(packed, listing, options):
-            dataset, packed = first[0], packed.but(first=first[1])
-        elif folder.startswith("h5_") and archive.gap:
-            dataset = listing.dataset or dataset_name(folder)  # RoboMIND's download, without its first part.
-        else:
-            continue
-        raw = RawFile(f"{folder}/{name}", FORMAT, archive.path, sum(archive.sizes), digest(archive.fingerprint))
-        yield Found(dataset, partial(list, [replace(raw, detail=packed.model_dump_json())]))
+    with ThreadPoolExecutor(CONCURRENT_ARCHIVES) as threads:
+        yield from filter(None, threads.map(partial(_found, listing, options), archives.find(listing.files, options)))
+
+
+def _found(listing: Listing, options: storage.Options, archive: archives.Archive) -> Found | None:
+    packed = Packed(archive=archive, root=listing.root, dataset=listing.dataset)
+    folder, name = archive.path.split("/")[-2:]
+    try:
+        if (first := _first_episode(packed, listing, options)) is None:
+            return None
+        dataset, packed = first[0], packed.but(first=first[1])
+    except (archives.Incomplete, archives.Damaged):
+        # What it holds is unknown, unless it lies where RoboMIND's download has its episodes.
+        if not folder.startswith("h5_"):
+            return None
+        dataset = listing.dataset or dataset_name(folder)
+    raw = RawFile(f"{folder}/{name}", FORMAT, archive.path, sum(archive.sizes), digest(archive.fingerprint))
+    return Found(dataset, partial(list, [replace(raw, detail=packed.model_dump_json())]))
 
 
 def _first_episode(packed: Packed, listing: Listing, options: storage.Options) -> tuple[str, str] | None:
     """The dataset and the name of the first member that is an episode."""
+    if (name := _first_names.get(packed.archive)) and (claimed := packed.claim(name, listing.datasets)):
+        return claimed[0], name
     passed = 0
-    try:
-        with closing(archives.members(packed.archive, options)) as members:
-            for member in islice(members, MOST_MEMBERS_TRIED):
-                if claimed := packed.claim(member.name, listing.datasets):
-                    return claimed[0], member.name
-                if not packed.archive.is_zip and (passed := passed + member.size) > MOST_BYTES_TRIED:
-                    break
-    except (archives.Incomplete, archives.Damaged):
-        pass
+    with closing(archives.members(packed.archive, options)) as members:
+        for member in islice(members, MOST_MEMBERS_TRIED):
+            if claimed := packed.claim(member.name, listing.datasets):
+                _first_names[packed.archive] = member.name
+                return claimed[0], member.name
+            if not packed.archive.is_zip and (passed := passed + member.size) > MOST_BYTES_TRIED:
+                break
     return None
 
 
@@ -62,7 +74,8 @@ def _opened(raw: RawFile, settings: DatasetSettings) -> Iterator[RawFile]:
     packed = Packed.model_validate_json(raw.detail)
     try:
         with closing(archives.members(packed.archive, settings.storage_options)) as members:
-            member = next(member for member in members if member.name == packed.first)
+            if (member := next((member for member in members if member.name == packed.first), None)) is None:
+                raise BadEpisode(f"{raw.path} has changed since it was listed. Try again.")
             file = as_file(packed.archive, member.name, member.size, member.mtime_ns, raw.episode_key)
             with spooled(packed.archive, member, file):
                 yield file

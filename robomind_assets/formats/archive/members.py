@@ -12,7 +12,7 @@ from robomind_assets.model.layout import Frozen
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.storage import disk, transfers
-from robomind_assets.storage.archives import Archive, Member, copy
+from robomind_assets.storage.archives import NAME, Archive, Member, copy
 
 FORMAT = "archive"
 
@@ -30,7 +30,11 @@ class Packed(Frozen):
         path = member_path(self.archive, name)
         if path is None or not path.lower().endswith(paths.SUFFIXES):
             return None
-        root = self.root.rpartition("/")[0] if self.root in self.archive.parts else self.root
+        root = (
+            self.root.rpartition("/")[0]
+            if NAME.fullmatch(self.root) and self.root.startswith(self.archive.path)
+            else self.root
+        )
         claimed = paths.claim(path, Listing(root, (), datasets, self.dataset))
         return claimed and (self.dataset or dataset_name(claimed[0]), claimed[1])
 

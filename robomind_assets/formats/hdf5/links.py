@@ -73,8 +73,8 @@ def follow(h5: h5py.File, path: str, remote: bool) -> h5py.HLObject | None:
         if isinstance(link, h5py.ExternalLink):
             if remote:
                 raise BadEpisode(
-                    f"{path} is a link to {link.filename}, and links between files cannot be followed on S3. "
-                    "Build from a local copy of both files."
+                    f"{path} is a link to {link.filename}, and links between files are followed only on a disk. "
+                    "Build from a local, unpacked copy of both files."
                 )
             if node.get(name) is None:
                 raise UnreadableEpisode(

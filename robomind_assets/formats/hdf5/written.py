@@ -50,7 +50,9 @@ def _require_sources(path: str, dataset: h5py.Dataset, remote: bool, depth: int)
             _require_source(origin, dataset.file, mapping, remote, depth)
             continue
         if remote:
-            raise BadEpisode(f"{origin}, which cannot be reached on S3. Build from a local copy of both files.")
+            raise BadEpisode(
+                f"{origin}, which is read only on a disk. Build from a local, unpacked copy of both files."
+            )
         named, folder = Path(mapping.file_name), Path(dataset.file.filename).parent
         places = (folder / named, folder / named.name) if named.is_absolute() else (folder / named,)
         if not (found := next((place for place in places if h5py.is_hdf5(place)), None)):

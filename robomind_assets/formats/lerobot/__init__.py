@@ -16,6 +16,7 @@ from robomind_assets.formats.lerobot.features import choose_recipe, refuse_unrea
 from robomind_assets.formats.lerobot.files import Folder
 from robomind_assets.formats.lerobot.info import is_ignored, read_info
 from robomind_assets.formats.lerobot.listing import EpisodeFiles, list_episodes
+from robomind_assets.formats.locations import hub_repository
 from robomind_assets.model.errors import BadEpisode, RobomindError
 from robomind_assets.model.layout import Layout
 from robomind_assets.model.records import RawFile
@@ -32,9 +33,7 @@ def find(listing: Listing) -> Iterator[Found]:
         name = listing.dataset or dataset_name(folder)
         return Found(name, partial(raw_files, listing.datasets.get(name) or DatasetSettings()), watched=files)
 
-    if listing.root.startswith("hf://"):
-        if not (address := hub.ADDRESS.fullmatch(listing.root)):
-            raise RobomindError(f"{listing.root} names no dataset. Write hf://OWNER/NAME or hf://OWNER/NAME@REVISION.")
+    if listing.files == [listing.root] and (address := hub_repository(listing.root)):
         yield found(address["name"], partial(_from_hub, address), [])
     roots = sorted(file.removesuffix(f"/{INFO}") for file in listing.files if file.endswith(f"/{INFO}"))
     files = sorted(listing.files) if roots else []

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 from robomind_assets import storage
 from robomind_assets.dataset.lerobot.info import INFO
@@ -13,7 +14,6 @@ from robomind_assets.imports import require
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings import DatasetSettings
 
-ADDRESS = re.compile(r"hf://(?:datasets/)?(?P<repo>[^/@]+/(?P<name>[^/@]+))(?:@(?P<revision>.+))?")
 SNAPSHOT = re.compile(
     r"(?P<repo>.*/datasets--(?:[^/]+?--)?(?P<name>[^/]+))/snapshots/(?P<commit>[0-9a-f]{40})(?P<inside>/.*)?"
 )
@@ -22,17 +22,17 @@ SNAPSHOT = re.compile(
 def download(address: re.Match[str], settings: DatasetSettings) -> str:
     """The folder in the Hub's cache, which fetches only the files that a new revision changes."""
     hub = require("huggingface_hub", "hub")
+    revision = address["revision"] and unquote(address["revision"])
     which = {key: value for key, value in settings.storage_options.items() if key in ("token", "endpoint")}
-    which |= {"repo_id": address["repo"], "repo_type": "dataset", "revision": address["revision"]}
+    which |= {"repo_id": address["repo"], "repo_type": "dataset", "revision": revision}
     # A repository in another format may hold terabytes.
     with _fetching(address[0]):
         try:
             info = hub.hf_hub_download(filename=INFO, **which)
         except hub.errors.RemoteEntryNotFoundError:
             raise RobomindError(
-                f"{address[0]} has no {INFO}, so it is no LeRobot dataset, and nothing was downloaded. Fetch the part "
-                f"that you want with `hf download {address['repo']} --repo-type dataset --include PATTERN --local-dir "
-                "FOLDER`, and build from that folder."
+                f"{address[0]} has no {INFO}, so it is no LeRobot dataset, and nothing was downloaded. To stream its "
+                f"files, name a folder in it or a pattern, such as 'hf://datasets/{address['repo']}/*'."
             ) from None
     read_info(Folder(info.removesuffix(f"/{INFO}")), settings)
     with _fetching(address[0]):

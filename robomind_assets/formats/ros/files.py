@@ -11,19 +11,19 @@ from robomind_assets.formats.arrays.errors import COPY_AGAIN
 from robomind_assets.formats.ros import db3, mcap, ros1
 from robomind_assets.formats.ros.containers import Container
 from robomind_assets.model.errors import BadEpisode
+from robomind_assets.storage import disk, transfers
 
 ZSTANDARD = b"\x28\xb5\x2f\xfd"
 LOG = "-wal"
 
 
 def open_container(stack: ExitStack, location: str, options: storage.Options, was_closed: bool) -> Container:
-    """Files on S3 are fetched first. So is SQLite with a log, which it cannot read without writing beside it."""
+    """Remote files are fetched first. So is SQLite with a log, which it cannot read without writing beside it."""
     path, has_log = Path(location), location.endswith(".db3") and bool(storage.info(location + LOG, options).size)
     if has_log or storage.is_remote(location):
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "bag")
         for suffix in ("", LOG) if has_log else ("",):
-            with storage.open_file(location + suffix, options) as source, Path(f"{path}{suffix}").open("wb") as copy:
-                shutil.copyfileobj(source, copy, 2**23)
+            _copy(location + suffix, options, Path(f"{path}{suffix}"))
     file, size = stack.enter_context(path.open("rb")), path.stat().st_size
     start = file.read(64)
     if start.startswith(ros1.MAGIC):
@@ -39,3 +39,12 @@ def open_container(stack: ExitStack, location: str, options: storage.Options, wa
     if start.startswith(b"version https://git-lfs"):
         raise BadEpisode(f"{name} is a Git LFS pointer, not a bag. Run `git lfs pull`.")
     raise BadEpisode(f"{name} is {'not a ROS bag or an MCAP file' if start else 'empty'}. {COPY_AGAIN}")
+
+
+def _copy(location: str, options: storage.Options, target: Path) -> None:
+    with disk.naming_temporary_folder():
+        if not storage.is_remote(location):
+            shutil.copyfile(location, target)
+            return
+        with storage.open_file(location, options) as file, target.open("wb") as copy:
+            transfers.download(location, options, file.size(), copy.fileno())

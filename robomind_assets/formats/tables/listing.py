@@ -45,6 +45,8 @@ def list_episodes(path: str, settings: DatasetSettings) -> Iterator[RawFile]:
 
 
 def _episodes(path: str, name: str, settings: DatasetSettings) -> Iterator[RawFile]:
+    if storage.is_remote(path) and not storage.is_s3(path):
+        raise BadEpisode("A Paimon table is read only from a disk or from S3. Copy it to either.")
     table = ForeignTable(path)
     keys = key_columns(table.schema.names, settings)
     if (snapshot := table.latest()) is None:

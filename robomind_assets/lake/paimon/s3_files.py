@@ -66,7 +66,7 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
     def try_to_write_atomic(self, path: str, content: str) -> bool:
         """pypaimon's own looks and then moves, which lets two writers both succeed."""
         with self._changing(path):
-            written = s3.put_if(f"s3://{self.to_filesystem_path(path)}", content.encode(), None) is not None
+            written = s3.put_if(self._uri(path), content.encode(), None) is not None
         if not written and "/snapshot/snapshot-" in path:
             raise RobomindError(f"Another writer has committed {path}, so this run did not. Build again.")
         return written
@@ -82,7 +82,7 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
     def delete(self, path: str, recursive: bool = False) -> bool:
         with self._changing(path, unconfirmed_seconds=1):
             try:
-                self.filesystem.delete_file(self.to_filesystem_path(path))
+                storage.delete(self._uri(path))
             except FileNotFoundError:
                 return False
             return True
@@ -90,7 +90,10 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
     def delete_quietly(self, path: str) -> None:
         """For a writer's own staged files, which it may remove with or without the lease."""
         with suppress(OSError, Outage):
-            self.filesystem.delete_file(self.to_filesystem_path(path))
+            storage.delete(self._uri(path))
+
+    def _uri(self, path: str) -> str:
+        return f"s3://{self.to_filesystem_path(path)}"
 
     def _recalled(self, read: Callable[[str], Any], path: str) -> Any:
         """pypaimon asks for a table's schema and latest snapshot hundreds of times in a run, at ten requests each."""

@@ -10,7 +10,7 @@ from robomind_assets import formats
 from robomind_assets.dataset import filters
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.formats.base import Description
-from robomind_assets.formats.locations import is_under, place
+from robomind_assets.formats.locations import is_found_under, place
 from robomind_assets.lake import paths
 from robomind_assets.lake.frames import Frames
 from robomind_assets.lake.schemas import schema_of
@@ -53,7 +53,7 @@ def check_sources(
         sound = {(place(raw), raw.fingerprint) for raw in before if raw.source_layout}
         by_settings = any((place(raw), raw.fingerprint) in sound and raw.reader_version for raw in listed)
         folders = [*build.dataset_settings.path, *filter(None, [build.settings.data])]
-        elsewhere = folders and not any(is_under(raw.path, folders) for raw in before)
+        elsewhere = folders and not any(is_found_under(raw, folders) for raw in before)
         if by_settings or elsewhere or not stored:
             raise _none_usable(build, len(listed), listed[0].name, str(listed[0].rejection))
     _refuse_wrong_corrections(build, after, stored)
@@ -101,12 +101,12 @@ def _none_usable(build: BuildContext, count: int, key: str, reason: str) -> Robo
 def _refuse_misspelt_dataset(build: BuildContext) -> None:
     """Rules written for `cusp` would silently not apply to `cups`."""
     name, written = build.db.dataset, build.settings.datasets
-    placeless = [] if name in written else [each for each, settings in written.items() if not settings.path]
-    alike = [each for each in placeless if _nearly(name.lower(), each.lower())]
+    placeless = [] if name in written else [other for other, settings in written.items() if not settings.path]
+    alike = [other for other in placeless if _nearly(name.lower(), other.lower())]
     real = set(paths.dataset_names(build.settings.warehouse)) if alike else set()
     if set(alike) - real and build.settings.data:
         real |= set(formats.dataset_names(build.settings))
-    for misspelt in (each for each in alike if each not in real):
+    for misspelt in (other for other in alike if other not in real):
         raise RobomindError(
             f"{build.settings.file or 'robomind.toml'} has settings for {misspelt!r}, which is no dataset here; "
             f"did you mean {name!r}? If not, give {name} a {heading(name)} table of its own, which may be empty."
