@@ -81,6 +81,12 @@ def load(reference: str, folder: str) -> DeclaredFunction:
     return function
 
 
+def source_files(reference: str, folder: str) -> list[str]:
+    """The module or package in `folder` that "module:name" begins with. Nothing is imported."""
+    root = Path(folder, reference.partition(":")[0].partition(".")[0])
+    return [str(file) for file in (root.with_suffix(".py"), *root.rglob("*.py"))]
+
+
 def source_version() -> str:
     """Of the modules loaded from the folder so far."""
     return digest(sorted(_imported.sources.items()))

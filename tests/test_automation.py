@@ -89,6 +89,18 @@ def test_a_sidecar_that_comes_changes_or_goes_starts_a_build(project, daemon):
     assert daemon.tick() == []
 
 
+@pytest.mark.parametrize("module", ["rewards", "lab.rewards"])
+def test_an_edit_of_a_users_function_starts_a_build_and_the_sensor_does_not_import_it(project, instance, module):
+    project.add("a"), project.configure(f'columns = ["{module}:reward"]')
+    daemon = Daemon(instance, data=project.data, warehouse=project.warehouse, config=project.config)
+    daemon.tick()
+    source = project.root / f"{module.replace('.', '/')}.py"
+    source.parent.mkdir(exist_ok=True)
+    for text in ("raise SystemExit(1)", "raise SystemExit(20)"):
+        source.write_text(text)
+        assert [daemon.tick(), daemon.tick()] == [[AGILEX], []]
+
+
 @pytest.mark.parametrize("with_data", [True, False])
 def test_the_settings_and_folders_kept_with_a_dataset_are_watched(project, instance, with_data):
     project.add("a")

@@ -168,6 +168,31 @@ def test_another_recording_with_the_same_key_replaces_nothing():
     ]
 
 
+@pytest.mark.parametrize("built_while_recording", [False, True])
+def test_a_recorder_that_starts_again_in_an_emptied_folder_replaces_nothing(built_while_recording):
+    states = cups(3)
+    build("data")
+    for path in Path("data/cups").iterdir():
+        path.unlink()
+    assert build(datasets="cups").missing == 3
+    if built_while_recording:
+        Path("data/cups/episode_0.hdf5").write_bytes(b"")
+        assert list(build("data").rejected) == ["cups/episode_0.hdf5~2"]
+    states += cups(2, first_seed=10)
+    built = build("data")
+    assert (built.missing, built.rejected, served()) == (3, {}, named(states))
+
+
+def test_a_file_that_is_downloaded_again_after_it_was_gone_is_the_same_episode():
+    states, source = cups(2), Path("data/cups/episode_0.hdf5")
+    content = source.read_bytes()
+    build("data"), source.unlink(), build("data")
+    source.write_bytes(content[:900]), build("data")
+    source.write_bytes(content)
+    built = build("data")
+    assert (built.stored, built.missing, built.rejected, served()) == (0, 0, {}, named(states))
+
+
 def test_a_file_that_changed_while_its_folder_moved_replaces_its_episode():
     states = cups(3)
     build("data"), Path("data").rename("disk")
@@ -256,7 +281,7 @@ def test_a_source_that_turns_bad_is_reported_and_removes_nothing(spoil):
     assert warehouse_files() == files
     source.unlink(), build("data")
     assert served() == named(states)
-    states[1] = episode(source, 11, frames=7)
+    states.append(episode(source, 11, frames=7))
     assert (build("data").rejected, served()) == ({}, named(states))
 
 

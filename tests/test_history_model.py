@@ -40,6 +40,7 @@ class Episode:
     linked: bool
     key: str | None = None
     index: int | None = None
+    missed: bool = False
 
 
 class History:
@@ -176,6 +177,9 @@ class History:
             if recording in known:
                 known[recording].path = self.source_of(known[recording], listed)
         self.follow_root(before, listed, unseen)
+        for each in unseen:
+            if each.missed and not each.linked and each.path in listed:
+                each.path = each.path.with_name("overwritten")
         for path, recording in listed.items():
             if not recording or recording in known:
                 continue
@@ -188,9 +192,10 @@ class History:
             new.recording, new.path, new.linked, known[recording] = recording, path, self.link, new
         for each in self.episodes:
             each.linked &= not (link is False and self.held(each.path) == each.recording)
+            each.missed = each in unseen and each.path not in listed and (each.missed or not each.path.exists())
         for each in unseen:
             if listed.get(each.path):
-                each.path = each.path.with_name("overwritten")
+                each.path, each.missed = each.path.with_name("overwritten"), True
             if prune and each.path.is_relative_to(data) and each.path not in listed:
                 self.episodes.remove(each)
                 self.pruned[each.recording] = each

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from robomind_assets import formats, storage
+from robomind_assets import formats, storage, user_code
 from robomind_assets.execution import stored_settings
 from robomind_assets.execution.context import warehouse_errors
 from robomind_assets.formats.base import Found
@@ -20,9 +20,10 @@ class Inputs:
     settings: DatasetSettings
     found: list[Found] = field(default_factory=list)
     fault: str = ""
+    code_folder: str | None = None
 
     def version(self) -> str:
-        """It changes with the settings, and with the size or time of any source, sidecar or labels sheet."""
+        """It changes with the settings, and with the size or time of any source, sidecar, labels sheet or module."""
         try:
             stamps = sorted(self._stamps())
         except (RobomindError, OSError) as error:
@@ -32,6 +33,9 @@ class Inputs:
     def _stamps(self) -> Iterator[str]:
         options = self.settings.storage_options
         watched = [self.settings.labels] if self.settings.labels else []
+        if self.code_folder:
+            for reference in self.settings.functions.values():
+                watched += user_code.source_files(reference, self.code_folder)
         for found in self.found:
             if found.watched is not None:
                 watched += found.watched
@@ -64,4 +68,6 @@ def dataset_inputs(settings: Settings) -> dict[str, Inputs]:
                 own.found += (found for found in finder.under(folder) if found.dataset == name)
         except RobomindError as error:
             own.fault = str(error)
+    for name, own in inputs.items():
+        own.code_folder = settings.code_folder(name)
     return dict(sorted(inputs.items()))

@@ -29,6 +29,11 @@ class KnownEpisode:
     source: RawFile | None
     stored: StoredEpisode | None
 
+    @property
+    def is_only_copy(self) -> bool:
+        """Its frames were copied, and an earlier build found its source gone."""
+        return bool(self.stored and not self.stored.ledger.linked_path and self.source and not self.source.present)
+
 
 @dataclass(frozen=True)
 class _Comparison:
@@ -177,7 +182,9 @@ class _Matcher:
                 and not (self._known[raw.name].stored and self._known[raw.name].source)
             ):
                 episode = self._known[raw.name]
-            key = episode.key if episode and episode.key not in self._holders else self._new_key(raw, names)
+            # A recorder that starts again in an emptied folder reuses the names of the episodes that were there.
+            replaced = episode if episode and episode.key not in self._holders and not episode.is_only_copy else None
+            key = replaced.key if replaced else self._new_key(raw, names)
             self._assign(raw, key)
             if content:
                 originals[content] = key
