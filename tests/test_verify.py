@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from pypaimon.manifest.manifest_file_manager import ManifestFileManager
+from pypaimon.read.reader import format_blob_reader, format_pyarrow_reader
 
 from robomind_assets.lake.write import ledger
 from robomind_assets.maintenance.verify import command as verification
@@ -15,7 +17,7 @@ from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import StatisticsRow
 from robomind_assets.pipeline import train_statistics
 from tests import faults
-from tests.factories import Project, robomind
+from tests.factories import FRONT, Project, robomind
 from tests.faults import add, clone, flip, folder, jpegs, verify
 from tests.lerobot_data import bottle_v21
 
@@ -233,6 +235,29 @@ def test_releases_that_only_add_episodes_share_their_passes_and_not_their_faults
     monkeypatch.setattr(train_statistics, "compute", noting)
     assert found(project) == [("train_statistics", ["v3"])]
     assert passes == [[0, 1, 1, 1, 0], [3]]
+
+
+def test_no_manifest_is_read_again_for_another_release_and_no_footer_stays_in_memory(built, monkeypatch):
+    project, _ = built
+    read, names = ManifestFileManager.read, []
+    monkeypatch.setattr(
+        ManifestFileManager, "read", lambda *given, **options: (names.append(given[1]), read(*given, **options))[1]
+    )
+    monkeypatch.setattr(format_pyarrow_reader, "_FILE_FORMAT_DATASET_CACHE", None)
+    footers = len(format_blob_reader._BLOB_INDEX_CACHE)
+    assert found(project) == []
+    assert len(names) == len(set(names)) > 10
+    add(project, "d"), project.build(), project.open().episode(3)[FRONT][0]
+    assert format_pyarrow_reader._FILE_FORMAT_DATASET_CACHE is None
+    assert len(format_blob_reader._BLOB_INDEX_CACHE) == footers
+
+
+def test_a_damaged_record_table_is_named_to_a_build(built):
+    project, _ = built
+    for path in folder(project, "episodes").rglob("*.parquet"):
+        flip(path, path.read_bytes()[30:50])
+    with pytest.raises(RobomindError, match=r"episodes/bucket-0/.*does not read back.*Restore it from a backup"):
+        project.build()
 
 
 def test_frames_that_do_not_read_are_no_fault_of_the_releases_before_them(built):

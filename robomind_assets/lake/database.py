@@ -1,12 +1,13 @@
 """One dataset's Paimon database: its tables, and the small ones that are read and rewritten whole."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
 from robomind_assets.lake import FORMAT_VERSION, paths
-from robomind_assets.lake.paimon import Catalog, Snapshot, Table
+from robomind_assets.lake.paimon import Catalog, DataFile, Manifests, Snapshot, Table
+from robomind_assets.lake.parquet import DamagedFile, read_parquet
 from robomind_assets.lake.schemas import conformed, schema_of
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import Record
@@ -18,6 +19,10 @@ FORMAT_OPTION = "robomind.format-version"
 ALWAYS_COMMIT = {"snapshot.ignore-empty-commit": "false", "dynamic-partition-overwrite": "false"}
 
 
+class DamagedTable(RobomindError):
+    """A record table's file is missing or altered."""
+
+
 class Database:
     """Reading needs no lock and writes nothing. Writers hold `lock.writer_lock` on `folder`."""
 
@@ -27,6 +32,7 @@ class Database:
         self.catalog = Catalog(warehouse, dataset, self.folder)
         self._rows: dict[str, tuple[str, list[Any]]] = {}
         self._handles: dict[str, Table | None] = {}
+        self._manifests: dict[str, Manifests] = {}
 
     def table(self, name: str, tag: str | None = None) -> Table | None:
         """A fresh handle, since a commit through an old one would record an old schema. None if there is no table."""
@@ -74,12 +80,28 @@ class Database:
             return []
         known = self._rows.get(record.table)
         if known is None or known[0] != snapshot.delta_manifest_list:
-            known = self._remember(record, snapshot, self.existing_table(record.table).read(snapshot))
+            known = self._remember(record, snapshot, self.read(record, snapshot))
         return list(known[1])
 
     def tagged(self, record: type[Record], tag: str) -> pa.Table:
         """A record table as a release has it."""
-        return conformed(self.existing_table(record.table, tag).read(), record)
+        return self.read(record, cast(Snapshot, self.existing_table(record.table, tag).snapshot()))
+
+    def read(self, record: type[Record], snapshot: Snapshot) -> pa.Table:
+        """A record table in one snapshot, with the record's present schema."""
+        try:
+            parts = [read_parquet(file.file_path) for file in self.live_files(record.table, snapshot)]
+        except DamagedFile as error:
+            raise DamagedTable(
+                f"{error.args[0]} Restore it from a backup. `robomind verify` names the releases that need it."
+            ) from error
+        return pa.concat_tables([conformed(part, record) for part in parts] or [schema_of(record).empty_table()])
+
+    def live_files(self, name: str, snapshot: Snapshot) -> list[DataFile]:
+        """A snapshot's data files. Those of one table share most of their manifests, which are read once."""
+        if name not in self._manifests:
+            self._manifests[name] = Manifests(self._handles.get(name) or self.existing_table(name))
+        return self._manifests[name].live_files(snapshot)
 
     def replace(self, record: type[R], rows: Sequence[R], properties: dict[str, str] | None = None) -> bool:
         """Make these the table's rows in one commit. Commits nothing, and says so, if they already are."""
@@ -88,11 +110,11 @@ class Database:
         table = self.record_table(record)
         # The table's own schema: a column that the record no longer has is left null.
         values = pa.Table.from_pylist([vars(row) for row in rows], table.schema)
-        self._remember(record, table.commit(table.stage(values), properties, overwrite=True), values)
+        self._remember(record, table.commit(table.stage(values), properties, overwrite=True), conformed(values, record))
         return True
 
     def _remember(self, record: type[Record], snapshot: Snapshot, stored: pa.Table) -> tuple[str, list[Any]]:
         """Always from Arrow, since 30 is read back as 30.0, and digests must not tell the two apart."""
-        rows = [record(**row) for row in conformed(stored, record).to_pylist()]
+        rows = [record(**row) for row in stored.to_pylist()]
         self._rows[record.table] = snapshot.delta_manifest_list, rows
         return self._rows[record.table]

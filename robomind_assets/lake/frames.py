@@ -9,7 +9,6 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from robomind_assets import storage
 from robomind_assets.imports import require
@@ -17,10 +16,10 @@ from robomind_assets.lake import columns, paimon
 from robomind_assets.lake.columns import Column
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.paimon import DataFile, Table
-from robomind_assets.media.clips import REPAIR, Clip
+from robomind_assets.lake.parquet import DamagedFile, read_parquet
+from robomind_assets.media.clips import Clip
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Array, Camera, FittedSize, Layout, Signal
-from robomind_assets.storage.outages import raise_if_outage
 
 TABLE = "frames"
 COMMENT = "One row is one frame of one episode: every signal and picture as recorded, and what is derived from them."
@@ -35,13 +34,6 @@ OPTIONS = {
     "vector.target-file-size": "1 tb",
     "blob.copy-buffer-size": "1 mb",
 }
-
-
-class DamagedFile(RobomindError):
-    """A data file is missing or altered."""
-
-    def __str__(self) -> str:
-        return f"{self.args[0]} {REPAIR}"
 
 
 class Stored(Protocol):
@@ -240,14 +232,3 @@ class Group(Generic[E]):
 def _signal_values(column: pa.ChunkedArray, signal: Signal) -> Array:
     values = columns.to_numpy(column[:1] if signal.per_episode else column, signal.dtype, signal.shape)
     return np.broadcast_to(values, (len(column), *signal.shape)) if signal.per_episode else values
-
-
-def read_parquet(path: str, names: list[str] | None = None) -> pa.Table:
-    """Unlike pypaimon's reader, this checks each page's CRC. It also takes a tenth of the time for a small file."""
-    try:
-        with storage.open_file(path) as opened:
-            file = pq.ParquetFile(opened, page_checksum_verification=True, pre_buffer=storage.is_remote(path))
-            return file.read(names, use_threads=False)
-    except (OSError, ValueError, pa.ArrowException) as error:
-        raise_if_outage(error)
-        raise DamagedFile(f"{path} does not read back ({str(error).strip()}).") from error

@@ -2,6 +2,7 @@
 
 import typing
 from dataclasses import MISSING, fields
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from robomind_assets.model.records import Record
 SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
+@cache
 def schema_of(record: type[Record]) -> pa.Schema:
     hints = typing.get_type_hints(record, include_extras=True)
     return pa.schema(_field(field.name, hints[field.name]) for field in fields(typing.cast(Any, record)))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pypaimon.common.blob_index_cache import BlobIndexCache
+from pypaimon.common.memory_size import MemorySize
 from pypaimon.read.reader.format_blob_reader import FormatBlobReader
 from pypaimon.table.row.blob import BlobData, BlobDescriptor, BlobDescriptorSerde
 from pypaimon.write.writer.blob_file_writer import BlobFileWriter
@@ -17,6 +19,8 @@ from robomind_assets.model.layout import Array
 
 BLOB_HEADER, BLOB_TRAILER = 4, 12
 DESCRIPTOR_HEADER, DESCRIPTOR_TRAILER = 13, 16
+# pypaimon would keep 64 MB of footers for the life of the process, and would not notice that one was damaged since.
+NO_CACHE = BlobIndexCache(MemorySize.of_bytes(0))
 
 
 class _Payload(BlobData):  # type: ignore[misc]
@@ -73,7 +77,14 @@ def _blob_path(table: Table, name: str) -> str:
 def blob_spans(table: Table, file: DataFile) -> Array:
     """The offset and length of each payload in a blob file, from its footer. A null has a length of -1."""
     reader = FormatBlobReader(
-        table.handle.file_io, file.file_path, file.write_cols, table.handle.fields, None, True, file_size=file.file_size
+        table.handle.file_io,
+        file.file_path,
+        file.write_cols,
+        table.handle.fields,
+        None,
+        True,
+        file_size=file.file_size,
+        index_cache=NO_CACHE,
     )
     reader.close()
     offsets, lengths = np.array(reader.blob_offsets, np.int64), np.array(reader.blob_lengths, np.int64)

@@ -68,8 +68,8 @@ class Manifests:
 
     def _live(self, manifests: list[str]) -> dict[str, DataFile | None]:
         live: dict[str, DataFile | None] = {}
-        with ThreadPoolExecutor(MOST_MANIFESTS if storage.is_remote(self._folder) else 1) as threads:
-            for added, deleted in threads.map(self._changes, manifests):
+        with ThreadPoolExecutor(MOST_MANIFESTS) as threads:
+            for added, deleted in (threads.map if storage.is_remote(self._folder) else map)(self._changes, manifests):
                 for name in deleted:
                     live.pop(name, None)
                 live |= added

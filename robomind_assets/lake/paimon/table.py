@@ -64,11 +64,6 @@ class Table:
             found = self.handle.snapshot_manager().get_latest_snapshot()
         return cast(Snapshot | None, found)
 
-    def read(self, snapshot: Snapshot | None = None) -> pa.Table:
-        handle = self.handle.copy({"scan.snapshot-id": str(snapshot.id)}) if snapshot else self.handle
-        builder = handle.new_read_builder()
-        return builder.new_read().to_arrow(builder.new_scan().plan().splits())
-
     def stage(self, rows: pa.Table) -> list[CommitMessage]:
         """Write new rows, which may lack some columns. If that fails, no file is left behind."""
         writer = self.handle.new_batch_write_builder().new_write().with_write_type(rows.column_names)

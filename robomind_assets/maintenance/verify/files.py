@@ -10,8 +10,9 @@ import pyarrow.fs as pafs
 from robomind_assets import storage
 from robomind_assets.lake import paimon
 from robomind_assets.lake.columns import parse_size_name
-from robomind_assets.lake.frames import DamagedFile, Frames, Group, read_parquet
+from robomind_assets.lake.frames import Frames, Group
 from robomind_assets.lake.paimon import DataFile, Snapshot
+from robomind_assets.lake.parquet import DamagedFile, read_parquet
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, DamagedPicture
 from robomind_assets.model.layout import digest
 from robomind_assets.model.records import ReleasedEpisode

@@ -1,32 +1,38 @@
 """Reading releases back from their tables, to find what is damaged. Nothing here writes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from robomind_assets import storage
 from robomind_assets.execution.context import BuildContext
 from robomind_assets.execution.engines import WorkerDied
-from robomind_assets.lake import paimon
-from robomind_assets.lake.database import Database
+from robomind_assets.lake.database import DamagedTable, Database
 from robomind_assets.lake.frames import TABLE as FRAMES
 from robomind_assets.lake.frames import Frames, Group
 from robomind_assets.lake.history import History
+from robomind_assets.lake.paimon import Snapshot
 from robomind_assets.maintenance.verify import files as stored_files
 from robomind_assets.maintenance.verify.statistics import StatisticsChecker
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import (
     LedgerRow,
     RawFile,
+    Record,
     RejectedEpisode,
     ReleasedEpisode,
     ReleaseRow,
     StatisticsRow,
 )
 from robomind_assets.storage.outages import raise_if_outage
+
+R = TypeVar("R", bound=Record)
 
 BAD_TAG = "is missing, torn, or not of the recorded snapshot."
 
@@ -58,20 +64,18 @@ class ReleaseChecker:
         self._table_faults: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._known: dict[str, str | None] = {}
         self._statistics = StatisticsChecker(build)
-        self._manifests: paimon.Manifests | None = None
 
     def check_tables(self, name: str) -> None:
         with self._blaming(ReleaseRow.table, name):
-            self._check_tag(ReleaseRow.table, name, None)
-            (release,) = (row for row in self._rows(ReleaseRow, name) if row.name == name)
-            whole = 0
+            records = self.db.read(ReleaseRow, self._whole_tag(ReleaseRow.table, name, None))
+            (release,) = _rows(ReleaseRow, records.filter(pc.equal(records["name"], name)))
+            tags = {}
             for snapshot in release.snapshots:
                 with self._blaming(snapshot["table"], name):
-                    self._check_tag(snapshot["table"], name, snapshot["snapshot_id"])
-                    whole += 1
-            if whole == len(release.snapshots):
+                    tags[snapshot["table"]] = self._whole_tag(snapshot["table"], name, snapshot["snapshot_id"])
+            if len(tags) == len(release.snapshots):
                 with self._blaming(FRAMES, name):
-                    self._check_content(release)
+                    self._check_content(release, tags)
 
     @contextmanager
     def _blaming(self, table: str, name: str) -> Iterator[None]:
@@ -81,45 +85,43 @@ class ReleaseChecker:
             raise_if_outage(error)
             self._table_faults[table, _in_words(error)].append(name)
 
-    def _check_tag(self, table: str, name: str, snapshot_id: int | None) -> None:
+    def _whole_tag(self, table: str, name: str, snapshot_id: int | None) -> Snapshot:
         history = History(self.db, table)
         tag = history.tag(name)
         if tag is None or snapshot_id not in (None, tag.id):
             raise RobomindError(f"{history.path('tag', name)} {BAD_TAG}")
-        for file in paimon.live_files(self.db.existing_table(table), tag) if table != FRAMES else ():
+        for file in self.db.live_files(table, tag) if table != FRAMES else ():
             if file.file_path not in self._known:
                 self._known[file.file_path] = stored_files.file_fault(file)
             if fault := self._known[file.file_path]:
                 raise RobomindError(fault)
+        return tag
 
-    def _rows(self, record: Any, name: str) -> list[Any]:
-        return [record(**row) for row in self.db.tagged(record, name).to_pylist()]
+    def _check_content(self, release: ReleaseRow, tags: Mapping[str, Snapshot]) -> None:
+        def read(record: type[Record]) -> pa.Table:
+            return self.db.read(record, tags[record.table])
 
-    def _check_content(self, release: ReleaseRow) -> None:
         name, frames = release.name, Frames.open(self.db, release.name)
-        episodes = self._rows(ReleasedEpisode, name)
-        if (snapshot := frames.table.snapshot()) is None:
-            raise RobomindError(f"{frames.table.path} {BAD_TAG}")
-        self._manifests = self._manifests or paimon.Manifests(frames.table)
-        files = self._manifests.live_files(snapshot)
+        episodes, ledger = _rows(ReleasedEpisode, read(ReleasedEpisode)), read(LedgerRow)
+        files = self.db.live_files(FRAMES, tags[FRAMES])
         groups = frames.groups(episodes, files)
         for group in groups:
             _, copies = self._groups.setdefault(group.file_names, (group, {}))
             for episode in group.episodes:
                 identity = episode.first_row_id, episode.layout, episode.linked_path, *episode.renditions
                 copies.setdefault(identity, _Copy(episode)).releases.append(name)
-        stored = sum(row.frame_count for row in self._rows(LedgerRow, name) if row.stored)
+        stored = int(ledger["frame_count"].filter(ledger["rejection"].is_null()).to_numpy().sum())
         counts = (
             (ReleasedEpisode.table, "episodes", len(episodes), release.episode_count),
             (ReleasedEpisode.table, "frames", sum(episode.frame_count for episode in episodes), release.frame_count),
-            (RejectedEpisode.table, "episodes", len(self.db.tagged(RejectedEpisode, name)), release.rejected_count),
-            (FRAMES, "rows", stored_files.live_row_count(frames, snapshot, files), stored),
+            (RejectedEpisode.table, "episodes", len(read(RejectedEpisode)), release.rejected_count),
+            (FRAMES, "rows", stored_files.live_row_count(frames, tags[FRAMES], files), stored),
         )
         for table, noun, found, recorded in counts:
             if found != recorded:
                 self._table_faults[table, f"It holds {found:,} {noun}, and {recorded:,} are on record."].append(name)
         with self._blaming(StatisticsRow.table, name):
-            self._statistics.add(release, self._rows(StatisticsRow, name), groups)
+            self._statistics.add(release, _rows(StatisticsRow, read(StatisticsRow)), groups)
 
     def check_statistics(self) -> None:
         for name, cause in self._statistics.faults():
@@ -166,6 +168,10 @@ class ReleaseChecker:
         return [each for each in listed if each.releases]
 
 
+def _rows(record: type[R], table: pa.Table) -> list[R]:
+    return [record(**row) for row in table.to_pylist()]
+
+
 def _inspect(
     options: storage.Options, task: tuple[list[Group[ReleasedEpisode]], dict[str, str]]
 ) -> tuple[list[str | None], int, int]:
@@ -180,10 +186,12 @@ def _in_words(cause: Exception | str) -> str:
     return str(cause) if ours else f"It does not read back ({type(cause).__name__}: {cause})."
 
 
-def current_rows(db: Database, record: Any) -> list[Any]:
+def current_rows(db: Database, record: type[R]) -> list[R]:
     """Releases are checked from their tags, whatever state the current tables are in."""
     try:
         return db.rows(record)
+    except DamagedTable:
+        return []
     except RobomindError:
         raise
     except Exception:

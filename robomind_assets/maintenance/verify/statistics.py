@@ -1,5 +1,7 @@
 """Holding each release's statistics against its frames. Releases that only add episodes share their passes."""
 
+import itertools
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -37,16 +39,7 @@ class StatisticsChecker:
         self._last: set[object] = set()
 
     def add(self, release: ReleaseRow, stored: list[StatisticsRow], groups: Sequence[Group[ReleasedEpisode]]) -> None:
-        trained: dict[object, Group[ReleasedEpisode]] = {}
-        for group in groups:
-            if kept := [episode for episode in group.episodes if episode.default and episode.split == "train"]:
-                if not release.statistics_version.endswith(HELD):
-                    kept = list(map(_with_actions_as_stored, kept))
-                rows = (
-                    (each.first_row_id, each.start_frame, each.stop_frame, each.streams.derived_signals)
-                    for each in kept
-                )
-                trained[group.file_names, *rows, *Segments.of(kept).held] = replace(group, episodes=kept)
+        trained = dict(_trained(groups, release.statistics_version.endswith(HELD)))
         if not self._chains or len(self._chains[-1]) == MOST_SHARING or not self._last <= trained.keys():
             self._chains.append([])
             self._last = set()
@@ -74,9 +67,26 @@ class StatisticsChecker:
         return unreadable
 
 
+def _trained(groups: Sequence[Group[ReleasedEpisode]], held: bool) -> Iterator[tuple[object, Group[ReleasedEpisode]]]:
+    """The groups with only their train episodes, each under a key that changes when its measured values would."""
+    kept = [[episode for episode in group.episodes if episode.default and episode.split == "train"] for group in groups]
+    if not held:
+        kept = [list(map(_with_actions_as_stored, own)) for own in kept]
+    held_rows = Segments.of(list(itertools.chain.from_iterable(kept))).held.tolist()
+    stop = 0
+    for group, own in zip(groups, kept, strict=True):
+        start, stop = stop, stop + sum(episode.frame_count for episode in own)
+        rows = ((row.first_row_id, row.start_frame, row.stop_frame, row.streams.derived_signals) for row in own)
+        own_held = (row - start for row in held_rows[bisect_left(held_rows, start) : bisect_left(held_rows, stop)])
+        if own:
+            yield (group.file_names, *rows, *own_held), replace(group, episodes=own)
+
+
 def _with_actions_as_stored(episode: ReleasedEpisode) -> ReleasedEpisode:
     """The episode as it is measured when no action is held."""
-    return replace(episode, layout=_without_next_state(episode.layout))
+    return (
+        replace(episode, layout=_without_next_state(episode.layout)) if episode.streams.recipe.next_state else episode
+    )
 
 
 @lru_cache(maxsize=1024)

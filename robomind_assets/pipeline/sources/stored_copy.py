@@ -10,7 +10,8 @@ import numpy as np
 from robomind_assets import formats
 from robomind_assets.execution.context import StoredEpisode
 from robomind_assets.lake.database import Database
-from robomind_assets.lake.frames import DamagedFile, Frames, Group
+from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.lake.parquet import DamagedFile
 from robomind_assets.lake.write import staging
 from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture
 from robomind_assets.model.errors import BadEpisode

@@ -7,7 +7,8 @@ from dataclasses import replace
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.execution.inferred_settings import read_with_defaults
 from robomind_assets.formats.base import identifying_signals, signals_digest
-from robomind_assets.lake.frames import DamagedFile, Frames, Group
+from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.lake.parquet import DamagedFile
 from robomind_assets.model.records import EpisodeRow, RawFile
 from robomind_assets.pipeline.sources import describing
 
