@@ -38,6 +38,8 @@ def test_the_demo_builds_quietly_and_says_what_to_try(demo):
     assert "published v1 (11 episodes" in done.stdout
     assert "4 episodes with findings" in done.stdout
     assert "1 episode rejected" in done.stdout
+    assert re.search(r"25%  h5_franka_1rgb v1: .* 3 train episodes; 8 action slots, 1 camera", done.stdout)
+    assert not list(folder.glob("robomind-demo/data/h5_franka_1rgb/**/*.hdf5"))
     assert (folder / re.findall(r"\S+\.html", done.stdout)[-1].removeprefix("file://")).exists()
 
 

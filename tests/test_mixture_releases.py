@@ -13,7 +13,7 @@ from robomind_assets.dataset.spaces import reader
 from robomind_assets.defs.in_process import materialize
 from tests import faults
 from tests.factories import robomind
-from tests.robots import ALOHA, SETTINGS, UR, Robots
+from tests.robots import ALOHA, SETTINGS, UR, Robots, read
 
 MIXTURE = f"""
 [mixtures.pretrain]
@@ -56,6 +56,19 @@ def test_a_build_makes_the_members_with_their_renditions_and_then_the_mixture(pu
     assert published["pretrain"].members == published.built[-1].members == {UR: "v1", ALOHA: "v1"}
     assert published[UR].episodes()["renditions"].to_pylist() == [["32x32-pad"]] * 4
     assert not publish(published).new
+
+
+def test_the_summary_and_status_need_no_torch(published):
+    rows = published["pretrain"].summary().to_pylist()
+    assert [(row["dataset"], row["share"], row["episodes"]) for row in rows] == [
+        (UR, 0.75, 3),
+        (ALOHA, 0.25, len(published.files_of(ALOHA))),
+    ]
+    assert [len(row["action_slots"]) for row in rows] == [7, 14]
+    assert rows[0]["samples"] == sum(len(read(path, "puppet/joint_position")) - 3 for path in published.files_of(UR))
+    shown = robomind("status", "pretrain", cwd=published.root).stdout.splitlines()
+    assert shown[0] == "pretrain: a mixture, at v1"
+    assert shown[1].startswith(f"   75%  {UR} v1: {rows[0]['samples']} samples of 3 train episodes")
 
 
 def test_it_opens_as_the_same_mix_without_measuring_again(published, monkeypatch, tmp_path):

@@ -202,5 +202,5 @@ def test_a_demo_user_can_follow_the_dialog_and_run_the_demo_again(page, tmp_path
         file.write(lines)
     robomind(*shlex.split(page.locator("dialog .command").inner_text())[1:], cwd=tmp_path)
     robomind("demo", cwd=tmp_path)
-    data = rm.open(tmp_path / "robomind-demo" / "warehouse")
+    data = rm.open(tmp_path / "robomind-demo" / "warehouse", AGILEX)
     assert (data.releases(), data.episodes()["excluded"].is_valid().to_pylist().index(True)) == (["v1", "v2"], 2)

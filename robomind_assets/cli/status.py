@@ -1,14 +1,14 @@
 """`robomind status`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, count, counts, load_settings, say, say_json
 
 if TYPE_CHECKING:
-    from robomind_assets.maintenance.status import Status
+    from robomind_assets.maintenance.status import MixtureStatus, Status
 
 MOST_RELEASES_SHOWN, MOST_TASKS_SHOWN = 5, 10
 FINDINGS_EXIT_CODE = 3
@@ -28,19 +28,24 @@ def status(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Show datasets, releases, sizes, findings and what changed."""
+    """Show datasets and mixtures: releases, sizes, findings and what changed."""
     from robomind_assets.lake import paths
+    from robomind_assets.maintenance.status import mixture_status
     from robomind_assets.maintenance.status import status as status_of
 
     location = load_settings(config, warehouse=warehouse).warehouse
-    names = paths.built_datasets(location, datasets or ())
+    mixtures = [name for name in paths.mixture_names(location) if not datasets or name in datasets]
+    others = [name for name in datasets or () if name not in mixtures]
+    names = paths.built_datasets(location, others) if others or not datasets else []
     # Each dataset numbers its own releases, so some may not have those that are named.
     able = [name for name in names if diff and set(diff) <= set(paths.release_names(location, name))] or names
     found = [status_of(location, name, diff if name in able else None) for name in names]
+    mixed = [mixture_status(location, name) for name in mixtures]
     if json:
-        say_json(found)
+        say_json([*found, *mixed])
     else:
-        say("\n\n".join("\n".join(_lines(each, each.compared == diff, rejected)) for each in found))
+        parts = [_lines(dataset, dataset.compared == diff, rejected) for dataset in found]
+        say("\n\n".join(map("\n".join, [*parts, *map(_mixture_status_lines, mixed)])))
     if fail_on_findings and any(each.findings for each in found):
         raise typer.Exit(FINDINGS_EXIT_CODE)
 
@@ -52,6 +57,19 @@ def assumed_rate(dataset: str, fps: float) -> str:
         f"{fps:g} Hz is assumed, since the files state none. "
         f"Put the real one under {heading(dataset)} in robomind.toml: fps = {fps:g}"
     )
+
+
+def mixture_lines(members: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Of the rows of a mixture's `summary()`."""
+    for member in members:
+        size = f"{count(member['samples'], 'sample')} of {count(member['episodes'], 'train episode')}"
+        fills = f"{count(len(member['action_slots']), 'action slot')}, {count(len(member['cameras']), 'camera')}"
+        yield f"  {member['share']:4.0%}  {member['dataset']} {member['release']}: {size}; {fills}"
+
+
+def _mixture_status_lines(found: "MixtureStatus") -> Iterator[str]:
+    yield f"{found.mixture}: a mixture, " + (f"at {found.releases[-1]}" if found.releases else "with no release")
+    yield from mixture_lines(found.members)
 
 
 def _hours(hours: float) -> str:

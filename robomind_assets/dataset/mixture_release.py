@@ -4,10 +4,14 @@ import json
 import os
 from functools import cached_property
 
+import numpy as np
+import pyarrow as pa
+
 from robomind_assets import storage
 from robomind_assets.dataset.spaces.action_space import ActionSpace, save_spaces
 from robomind_assets.lake.read.release import Release
 from robomind_assets.model.errors import RobomindError, unknown
+from robomind_assets.model.layout import ACTION
 from robomind_assets.model.records import MixtureRow
 from robomind_assets.settings.mixture import MixtureSettings
 
@@ -42,6 +46,26 @@ class MixtureRelease:
     def members(self) -> dict[str, str]:
         """Each dataset's release, in the order of `dataset_index`."""
         return {member["dataset"]: member["release"] for member in self.record.members}
+
+    def summary(self) -> pa.Table:
+        """A row for each dataset: its release, its train episodes and samples, its `share` of an epoch, and the
+        `action_slots` and `cameras` that it fills.
+        """
+        members, settings = self.record.members, self.settings
+        power = 1 if settings.power is None else settings.power
+        weights = np.array(settings.weights or [member["samples"] ** power for member in members], float)
+        slots = [np.array(space.names[ACTION])[space.mask(ACTION)].tolist() for space in self.action_spaces]
+        return pa.table(
+            {
+                "dataset": [member["dataset"] for member in members],
+                "release": [member["release"] for member in members],
+                "episodes": [member["episodes"] for member in members],
+                "samples": [member["samples"] for member in members],
+                "share": weights / weights.sum(),
+                "action_slots": slots,
+                "cameras": [member["cameras"] for member in members],
+            }
+        )
 
     @cached_property
     def settings(self) -> MixtureSettings:

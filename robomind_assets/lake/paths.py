@@ -16,10 +16,16 @@ def dataset_folder(warehouse: str, dataset: str) -> str:
 
 def dataset_names(warehouse: str) -> list[str]:
     """The datasets that have tables of ours. Other Paimon databases may share the warehouse."""
-    names = [
-        name.removesuffix(DATABASE_SUFFIX) for name in storage.children(warehouse) if name.endswith(DATABASE_SUFFIX)
-    ]
-    return [name for name in names if storage.exists(f"{dataset_folder(warehouse, name)}/raw_files")]
+    return [name for name in _databases(warehouse) if storage.exists(f"{dataset_folder(warehouse, name)}/raw_files")]
+
+
+def mixture_names(warehouse: str) -> list[str]:
+    return [name for name in _databases(warehouse) if is_mixture(warehouse, name)]
+
+
+def _databases(warehouse: str) -> list[str]:
+    folders = storage.children(warehouse)
+    return [name.removesuffix(DATABASE_SUFFIX) for name in folders if name.endswith(DATABASE_SUFFIX)]
 
 
 def is_mixture(warehouse: str, name: str | None) -> bool:

@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow.fs as pafs
 
 from robomind_assets import storage
+from robomind_assets.dataset.mixture_release import MixtureRelease
 from robomind_assets.lake import paths
 from robomind_assets.lake.read import differences
 from robomind_assets.lake.read.release import Release
-from robomind_assets.model.records import ReleasedEpisode, ReleaseRow
+from robomind_assets.model.records import MixtureRow, ReleasedEpisode, ReleaseRow
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,24 @@ class Status:
     difference: differences.Difference | None = None
     assumed_fps: float | None = None
     hours: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MixtureStatus:
+    """`members` are the rows of the latest release's `summary()`."""
+
+    mixture: str
+    releases: list[str]
+    members: list[dict[str, Any]]
+
+
+def mixture_status(warehouse: str, name: str) -> MixtureStatus:
+    from robomind_assets.lake.database import Database
+
+    if all(row.dropped for row in Database(warehouse, name).rows(MixtureRow)):
+        return MixtureStatus(name, [], [])
+    latest = MixtureRelease(warehouse, name)
+    return MixtureStatus(name, latest.releases(), latest.summary().to_pylist())
 
 
 def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None) -> Status:
