@@ -73,7 +73,7 @@ class Comparison:
 def compare(results: Sequence[Result]) -> Comparison:
     if missing := BACKENDS.keys() - {result.backend for result in results}:
         raise RobomindError(f"There is no {min(missing)} result. Run `robomind benchmark run {min(missing)}`.")
-    results = sorted(results, key=lambda each: each.started)
+    results = sorted(results, key=lambda result: result.started)
     planned = _planned(results[0].experiment)
     expected = _facts(results[0]) | planned
     differences: dict[str, str] = {}
@@ -139,7 +139,7 @@ def _alternate(results: Sequence[Result]) -> bool:
     """Whether they are enough rounds of one run of each back end, no two at the same time."""
     rounds = [{result.backend for result in results[start : start + 2]} for start in range(0, len(results), 2)]
     apart = all(earlier.ended <= later.started for earlier, later in pairwise(results))
-    return apart and len(rounds) >= FEWEST_ROUNDS and all(each == BACKENDS.keys() for each in rounds)
+    return apart and len(rounds) >= FEWEST_ROUNDS and all(backends == BACKENDS.keys() for backends in rounds)
 
 
 def _ratio(name: str, results: Sequence[Result]) -> Ratio:

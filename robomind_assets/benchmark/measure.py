@@ -57,7 +57,9 @@ def measure(experiment: Experiment, backend: Backend) -> Result:
 
     # Fingerprinting reads every window, so the timed passes find the page cache warm and check nothing.
     splits = {split: open_split(experiment, backend, split) for split in experiment.windows if split != "train"}
-    seen = {split: fingerprint(each.loader(config.batch_size)) for split, each in ({"train": train} | splits).items()}
+    seen = {
+        split: fingerprint(reader.loader(config.batch_size)) for split, reader in ({"train": train} | splits).items()
+    }
     fetch_seconds, fetch_cpu_seconds = _drain(map(train.batch, plan))
     loader_seconds, _ = _drain(train.loader(config.batch_size))
     workers_seconds = _through_workers(train, config.batch_size, config.workers)
@@ -81,7 +83,7 @@ def measure(experiment: Experiment, backend: Backend) -> Result:
         environment=environment.describe(),
         **_inputs(experiment, backend),
         windows={split: anchors for split, (anchors, _) in seen.items()},
-        tensors={window: each for _, tensors in seen.values() for window, each in tensors.items()},
+        tensors={window: hashes for _, tensors in seen.values() for window, hashes in tensors.items()},
         losses=losses,
         validation_loss=trainer.validate(splits["val"].loader(config.batch_size)) if splits else None,
         measurements=Measurements(
@@ -107,7 +109,9 @@ def fingerprint(batches: Iterable[Batch]) -> tuple[list[tuple[int, int]], dict[s
         episodes, frames = columns.pop("episode_index").tolist(), columns.pop("frame_index").tolist()
         for sample, (episode, frame) in enumerate(zip(episodes, frames, strict=True)):
             anchors.append((episode, frame))
-            tensors[f"episode {episode}, frame {frame}"] = {key: _hash(each[sample]) for key, each in columns.items()}
+            tensors[f"episode {episode}, frame {frame}"] = {
+                key: _hash(column[sample]) for key, column in columns.items()
+            }
     return anchors, tensors
 
 

@@ -81,7 +81,9 @@ def snapshots_of(release: Release) -> dict[str, int]:
 
 def fingerprints_on_disk(sources: Sources) -> dict[str, str]:
     files = storage.infos([episode.path for episode in sources.episodes.values()])
-    return {each.key: storage.fingerprint(file) for each, file in zip(sources.episodes.values(), files, strict=True)}
+    return {
+        episode.key: storage.fingerprint(file) for episode, file in zip(sources.episodes.values(), files, strict=True)
+    }
 
 
 def act_windows(data: reading.Dataset, split: str | None, horizon: int, **options: Any) -> Windows:
@@ -111,7 +113,7 @@ def _check_statistics(data: reading.Dataset, sources: Sources, progress: Progres
     claimed = {key: row for key, row in data.statistics().items() if key in data.component_names}
     train = [episode for episode in sources.episodes.values() if episode.split == "train"]
     # Sums of distances from the claimed mean lose no precision, however many frames there are.
-    sums = {key: np.zeros((2, len(each["mean"]))) for key, each in claimed.items()}
+    sums = {key: np.zeros((2, len(statistics["mean"]))) for key, statistics in claimed.items()}
     with progress.task("Checking the statistics", len(train)) as advance:
         for episode in train:
             with hdf5.naming(episode), open_file(episode.path, None) as file:
@@ -151,4 +153,4 @@ def _sequence(data: reading.Dataset, split: str, config: Benchmark, batches: int
     drawn = np.random.default_rng(config.seed).choice(available, min(available, wanted), replace=False)
     positions = np.resize(drawn, wanted)
     anchors = anchors_of(data, split, config.horizon, positions)
-    return [Window(*each) for each in np.column_stack([positions, anchors]).tolist()]
+    return [Window(*pair) for pair in np.column_stack([positions, anchors]).tolist()]

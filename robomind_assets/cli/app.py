@@ -60,7 +60,9 @@ def start_workers(settings: "Settings") -> None:
 
 def say(text: str = "", *, err: bool = False) -> None:
     """Print a result. Users' text cannot move the cursor or change colours."""
-    typer.echo("".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text), err=err)
+    typer.echo(
+        "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text), err=err
+    )
 
 
 def say_json(value: object) -> None:

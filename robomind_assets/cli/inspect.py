@@ -36,7 +36,7 @@ def inspect(
     if json:
         say_json(found)
     else:
-        say("\n\n".join("\n".join(_lines(each)) for each in found))
+        say("\n\n".join("\n".join(_lines(inspection)) for inspection in found))
 
 
 def _lines(found: "Inspection") -> Iterator[str]:

@@ -46,7 +46,7 @@ def status(
     else:
         parts = [_lines(dataset, dataset.compared == diff, rejected) for dataset in found]
         say("\n\n".join(map("\n".join, [*parts, *map(_mixture_status_lines, mixed)])))
-    if fail_on_findings and any(each.findings for each in found):
+    if fail_on_findings and any(dataset_status.findings for dataset_status in found):
         raise typer.Exit(FINDINGS_EXIT_CODE)
 
 

@@ -22,7 +22,7 @@ def matching(episodes: pa.Table, where: Where) -> Array:
             if column not in episodes.column_names:
                 raise unknown("episode column", column, episodes.column_names)
             values = _values(wanted)
-            mask &= np.array([each in values for each in episodes[column].to_pylist()], bool)
+            mask &= np.array([value in values for value in episodes[column].to_pylist()], bool)
         return mask
     if callable(where):
         return np.array([bool(where(row)) for row in episodes.to_pylist()], bool)

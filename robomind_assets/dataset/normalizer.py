@@ -27,8 +27,8 @@ class Normalizer:
     @classmethod
     def from_statistics(cls, statistics: Mapping[str, Mapping[str, Any]]) -> "Normalizer":
         return cls(
-            {key: each["mean"].tolist() for key, each in statistics.items()},
-            {key: np.maximum(each["std"], STD_FLOOR).tolist() for key, each in statistics.items()},
+            {key: own["mean"].tolist() for key, own in statistics.items()},
+            {key: np.maximum(own["std"], STD_FLOOR).tolist() for key, own in statistics.items()},
         )
 
     def normalize(self, key: str, values: Values) -> Values:

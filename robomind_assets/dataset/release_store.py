@@ -169,7 +169,9 @@ class ReleaseStore:
 
     def expect(self, rows: Mapping[str, Array]) -> None:
         """These rows will be read next."""
-        by_camera = (self._pictures(key, each.ravel()) for key, each in rows.items() if key in self.columns.cameras)
+        by_camera = (
+            self._pictures(key, numbers.ravel()) for key, numbers in rows.items() if key in self.columns.cameras
+        )
         self._reader.expect([frame for frames in by_camera for frame in frames])
 
     def _locate(self, rows: Array) -> tuple[Array, Array]:
@@ -213,7 +215,7 @@ class ReleaseStore:
     ) -> "EncodedPictures":
         from robomind_assets.dataset.encoded import Encoded, EncodedPictures
 
-        distinct = list(dict.fromkeys(each for each, absent in zip(located, missing, strict=True) if not absent))
+        distinct = list(dict.fromkeys(picture for picture, absent in zip(located, missing, strict=True) if not absent))
         self._reader.skip((Counter(located) - Counter(distinct)).elements() if len(distinct) < len(located) else ())
         data = dict(zip(distinct, self._reader.fetch(distinct), strict=True))
         each = [Encoded(data.get((clip, frame)), clip.camera, clip.origin(frame)) for clip, frame in located]
@@ -261,5 +263,5 @@ class ReleaseStore:
 def subtask_at(steps: list[Step], frame: int) -> str:
     """The step that covers a frame, or "". Of overlapping steps the later one wins; a reversed one covers nothing."""
     covering = (step for step in reversed(steps) if step["start_frame"] <= frame <= step["end_frame"])
-    step = max(covering, key=lambda each: each["start_frame"], default=None)
+    step = max(covering, key=lambda candidate: candidate["start_frame"], default=None)
     return step["description"] if step else ""

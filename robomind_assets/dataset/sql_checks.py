@@ -31,7 +31,7 @@ class _Term:
 
 
 def refuse_misleading_sql(condition: str, schema: pa.Schema) -> None:
-    tokens = [each for each in TOKEN.findall(condition) if not each.startswith(("--", "/*"))]
+    tokens = [token for token in TOKEN.findall(condition) if not token.startswith(("--", "/*"))]
     for term in _terms(iter(tokens)):
         if problem := _problem(term, schema):
             raise RobomindError(f"The filter {condition!r} would not mean what it says. {problem}")

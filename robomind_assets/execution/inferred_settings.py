@@ -116,7 +116,7 @@ def _validation_fraction(rows: list[EpisodeRow], files: dict[str, RawFile]) -> d
     low, high = max(positions["val"]), min(positions["train"])
     middle = (low + high) / 2
     rounded = (round(middle, digits) for digits in range(1, 17))
-    return {"validation_fraction": next((each for each in rounded if low < each < high), middle)}
+    return {"validation_fraction": next((fraction for fraction in rounded if low < fraction < high), middle)}
 
 
 def _renditions(db: Database, row: EpisodeRow) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def track(camera: Camera) -> Column:
 
 def of_layout(layout: Layout, linked: bool, vectors: bool) -> list[Column]:
     return [
-        *(signal(each, vectors) for each in layout.signals),
+        *(signal(recorded, vectors) for recorded in layout.signals),
         *map(episode_array, layout.arrays),
         *(link(camera) if linked and camera.linkable else picture(camera) for camera in layout.cameras),
         *map(checksum, layout.cameras),
@@ -130,7 +130,9 @@ class Names:
         stem = NAME_PATTERNS[column.role].format(re.sub(r"[^a-z0-9]+", "_", column.stream.lower()).strip("_"))
         if stem in BASE_SCHEMA.names or not stem[:1].isalpha():
             stem = f"source_{stem}"
-        name = next(each for n in range(1, 10**6) if (each := stem if n == 1 else f"{stem}_{n}") not in self._taken)
+        name = next(
+            candidate for n in range(1, 10**6) if (candidate := stem if n == 1 else f"{stem}_{n}") not in self._taken
+        )
         self._taken.add(name)
         self._by_comment[column.comment].append((name, column.type))
         return name

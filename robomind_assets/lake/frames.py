@@ -93,7 +93,8 @@ class Frames:
     @cached_property
     def names(self) -> columns.Names:
         return columns.Names(
-            (each.name, each.description, self.schema.field(each.name).type) for each in self.table.fields
+            (declared.name, declared.description, self.schema.field(declared.name).type)
+            for declared in self.table.fields
         )
 
     def with_columns(self, database: Database, wanted: Iterable[Column]) -> "Frames":
@@ -111,13 +112,13 @@ class Frames:
 
     def groups(self, episodes: Iterable[E], live_files: Iterable[DataFile] | None = None) -> list["Group[E]"]:
         """The file groups that hold these episodes, in the table's order. Pass the table's files if you have them."""
-        wanted = sorted(episodes, key=lambda each: each.first_row_id)
+        wanted = sorted(episodes, key=lambda episode: episode.first_row_id)
         if not wanted:
             return []
         if (snapshot := self.table.snapshot()) is None:
             raise DamagedFile(f"{self.table.path} has no snapshot.")
         if live_files is None:
-            live_files = paimon.live_files(self.table, snapshot, [each.first_row_id for each in wanted])
+            live_files = paimon.live_files(self.table, snapshot, [episode.first_row_id for episode in wanted])
         files = defaultdict(list)
         for file in live_files:
             files[file.first_row_id].append(file)
@@ -186,7 +187,7 @@ class Group(Generic[E]):
         """Signals at their own precision, as (frames, *shape) arrays."""
         names = [self.frames.names[columns.signal(signal, self.frames.vectors)] for signal in signals]
         read = zip(signals, self.read(episode, names), strict=True)
-        return {each.name: _signal_values(column, each) for each, column in read}
+        return {signal.name: _signal_values(column, signal) for signal, column in read}
 
     def array(self, episode: Stored, array: Signal) -> Array:
         (column,) = self.read(episode, [self.frames.names[columns.episode_array(array)]])
@@ -212,9 +213,9 @@ class Group(Generic[E]):
         file, checksum = self.blob_file(camera, rendition), names[columns.checksum(camera, rendition)]
         if checksum not in self._columns:
             # Opening a file costs more than reading a column of it, so those of the cameras like this one come along.
-            alike = [each for each in episode.streams.cameras if each.kind == camera.kind]
-            links = [columns.link(each) for each in alike if file is None]
-            wanted = [*(columns.checksum(each, rendition) for each in alike), *links]
+            alike = [other for other in episode.streams.cameras if other.kind == camera.kind]
+            links = [columns.link(other) for other in alike if file is None]
+            wanted = [*(columns.checksum(other, rendition) for other in alike), *links]
             self.read(episode, list(filter(None, map(names.find, wanted))))
         (checksums,) = self.read(episode, [checksum])
         if file is None:

@@ -76,7 +76,7 @@ def our_tables(db: Database) -> list[History]:
     filesystem, path = storage.filesystem(db.folder)
     entries = filesystem.get_file_info(FileSelector(path, allow_not_found=True))
     found = (History(db, name) for name in sorted(entry.base_name for entry in entries if not entry.is_file))
-    return [each for each in found if _is_ours(each)]
+    return [candidate for candidate in found if _is_ours(candidate)]
 
 
 def _is_ours(history: History) -> bool:

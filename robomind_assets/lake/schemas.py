@@ -21,7 +21,10 @@ def schema_of(record: type[Record]) -> pa.Schema:
 
 def defaults_of(record: type[Record]) -> dict[str, Any]:
     own = fields(typing.cast(Any, record))
-    made = {each.name: each.default if each.default_factory is MISSING else each.default_factory() for each in own}
+    made = {
+        declared.name: declared.default if declared.default_factory is MISSING else declared.default_factory()
+        for declared in own
+    }
     return {name: value for name, value in made.items() if value is not MISSING}
 
 
@@ -50,5 +53,5 @@ def _type(hint: Any) -> pa.DataType:
     if typing.get_origin(hint) is list:
         return pa.list_(_type(typing.get_args(hint)[0]))
     if typing.is_typeddict(hint):
-        return pa.struct((name, _type(each)) for name, each in typing.get_type_hints(hint).items())
+        return pa.struct((name, _type(member)) for name, member in typing.get_type_hints(hint).items())
     return SCALARS[hint]

@@ -76,7 +76,7 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
     records = (ReleaseRow(**row) for row in latest.table(ReleaseRow).to_pylist() if row["name"] in names)
     episodes = latest.rows()
     kept = [episode for episode in episodes if episode.excluded is None]
-    kinds = Counter(kind for each in kept for kind in {finding["kind"] for finding in each.findings})
+    kinds = Counter(kind for episode in kept for kind in {finding["kind"] for finding in episode.findings})
     compare = compare or ((names[-2], names[-1]) if len(names) > 1 else None)
     return Status(
         dataset=dataset,
@@ -89,9 +89,9 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
         ],
         splits=dict(sorted(Counter(episode.split for episode in episodes if episode.default).items())),
         linked=sum(episode.linked_path is not None for episode in episodes),
-        failed=sum(not each.success for each in kept),
+        failed=sum(not episode.success for episode in kept),
         excluded=len(episodes) - len(kept),
-        lacking_cameras=sum(each.success and not each.default for each in kept),
+        lacking_cameras=sum(episode.success and not episode.default for episode in kept),
         findings=dict(sorted(kinds.items(), key=lambda item: (-item[1], item[0]))),
         rejected={row["episode_key"]: row["reason"] for row in latest.rejected.to_pylist()},
         compared=compare,

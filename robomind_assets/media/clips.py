@@ -186,7 +186,7 @@ class ClipReader:
         requests = self._request_all(ahead)
         for clip, frames in wanted.items():
             source = self._video(clip, requests.get(clip, {}))
-            for frame, out in sorted(frames, key=lambda each: each[0]):
+            for frame, out in sorted(frames, key=lambda pair: pair[0]):
                 try:
                     self._decoders.decode_into(source, frame, out, fit)
                 except ValueError as error:

@@ -88,6 +88,6 @@ def _has_every_restart(segments: list[bytes], scan: bytes) -> bool:
         return False
     height, width = int.from_bytes(frame[5:7]), int.from_bytes(frame[7:9])
     sampling = frame[11::3] if frame[9] > 1 else b"\x11"
-    across, down = 8 * max(each >> 4 for each in sampling), 8 * max(each & 15 for each in sampling)
+    across, down = 8 * max(factors >> 4 for factors in sampling), 8 * max(factors & 15 for factors in sampling)
     restarts = (-(-width // across) * -(-height // down) - 1) // units_per_restart
     return [marker[1] & 7 for marker in RESTART.findall(scan)] == [number % 8 for number in range(restarts)]

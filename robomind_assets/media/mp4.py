@@ -247,7 +247,7 @@ class Mp4Reader:
     def __init__(self) -> None:
         self._decoders = Decoders()
         self._indexes: LRUCache[Hashable, Mp4] = LRUCache(
-            CACHED_SAMPLES, lambda each: min(len(each) + 100, CACHED_SAMPLES)
+            CACHED_SAMPLES, lambda samples: min(len(samples) + 100, CACHED_SAMPLES)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -266,7 +266,7 @@ class Mp4Reader:
             video = Video(
                 place, camera, mp4.track, lambda at: read_at(int(mp4.lengths[at]), start + int(mp4.offsets[at]))
             )
-            for frame, out in sorted(zip(frames, outs, strict=True), key=lambda each: each[0]):
+            for frame, out in sorted(zip(frames, outs, strict=True), key=lambda pair: pair[0]):
                 if not 0 <= frame < len(mp4):
                     raise ValueError(f"frame {frame} is not among its {len(mp4)}")
                 self._decoders.decode_into(video, int(mp4.ordinals[frame]), out)

@@ -86,7 +86,7 @@ class Track:
         start = HEADER.size + parameter_bytes
         ordinals, is_key, lengths = np.frombuffer(data, "<i4", 3 * count, start).reshape(count, 3).T
         ends = start + 12 * count + np.cumsum(lengths)
-        borrowed = {int(each): data[ends[each] - lengths[each] : ends[each]] for each in np.flatnonzero(lengths)}
+        borrowed = {int(row): data[ends[row] - lengths[row] : ends[row]] for row in np.flatnonzero(lengths)}
         display, selection = AS_CODED, None
         if (trailer := ends.item(-1)) < len(data):
             *fields, rows = TRAILER.unpack_from(data, trailer)

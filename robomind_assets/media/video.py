@@ -67,7 +67,7 @@ class _Cursor:
                 self._codec.flush_buffers()
                 self._video, self._next, self._drained, self._ready = video.identity, needed.start, False, {}
                 self._run_stop = video.track.run_stop(needed.start)
-            self._ready = {ordinal: each for ordinal, each in self._ready.items() if ordinal > frame}
+            self._ready = {ordinal: picture for ordinal, picture in self._ready.items() if ordinal > frame}
             # A decoder holds frames back to reorder them. Draining it is the quickest way to one frame, but ends the
             # run; so someone who reads onward gets theirs pushed out by the packets that they will want next.
             stop = wanted_until or (self._run_stop if onward else needed.stop)
@@ -85,7 +85,7 @@ class _Cursor:
                 packet.pts = int(video.track.frames[self._next])
                 self._next += 1
             self._drained = packet is None
-            self._ready = {each.pts: each for each in self._codec.decode(packet) if each.pts >= frame}
+            self._ready = {picture.pts: picture for picture in self._codec.decode(packet) if picture.pts >= frame}
 
     def _pixels(self, frame: "VideoFrame", camera: Camera) -> Array:
         if camera.kind == "depth":
@@ -200,7 +200,7 @@ def frames_needed(track: Track, rows: Iterable[int]) -> list[int]:
 @lru_cache(maxsize=16)
 def _millimetres(scale: Quantisation) -> Array:
     """The depth that each code stands for, worked out in float32 as LeRobot does, so that it rounds alike."""
-    low, high = (np.log(each + scale.shift) if scale.log else each for each in (scale.near, scale.far))
+    low, high = (np.log(limit + scale.shift) if scale.log else limit for limit in (scale.near, scale.far))
     metres = np.arange(DEPTH_CODES, dtype=np.float32) * np.float32((high - low) / (DEPTH_CODES - 1)) + np.float32(low)
     if scale.log:
         metres = np.exp(metres, dtype=np.float64).astype(np.float32) - np.float32(scale.shift)

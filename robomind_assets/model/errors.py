@@ -34,7 +34,7 @@ def first_problem(error: "ValidationError") -> str:
 
 def unknown(kind: str, name: object, known: Iterable[object], remedy: str = "") -> RobomindError:
     """The error for a name that does not exist: it offers the nearest one and lists the real ones."""
-    names = [str(each) for each in known]
+    names = [str(choice) for choice in known]
     nearest = difflib.get_close_matches(str(name), names, n=1)
     suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listed = ", ".join(names[:MOST_NAMES_LISTED]) + (", ..." if len(names) > MOST_NAMES_LISTED else "")

@@ -77,7 +77,7 @@ class Feature(BaseModel):
         """None for what is neither text nor numbers of one shape."""
         if self.dtype in TEXTS:
             return Signal(name=name, dtype="str", shape=())
-        shape = tuple(each or 0 for each in self.shape or ())
+        shape = tuple(size or 0 for size in self.shape or ())
         if self.dtype not in NUMBERS or min(shape, default=1) < 1:
             return None
         names = tuple(_flatten(self.names))
@@ -102,7 +102,7 @@ def _flatten(names: Any) -> Iterator[str]:
         by_position = all(isinstance(name, int) for name in names.values())
         names = sorted(names, key=names.__getitem__) if by_position else list(names.values())
     if isinstance(names, list):
-        yield from (name for each in names for name in _flatten(each))
+        yield from (name for inner in names for name in _flatten(inner))
     elif names is not None:
         yield str(names)
 
@@ -135,8 +135,8 @@ class Info(BaseModel):
 
     @property
     def contract(self) -> dict[str, str]:
-        words = {name: each.in_words() for name, each in self.features.items() if name not in BOOKKEEPING}
-        return {RATE: f"{self.fps:g} Hz"} | {name: each for name, each in words.items() if each}
+        words = {name: feature.in_words() for name, feature in self.features.items() if name not in BOOKKEEPING}
+        return {RATE: f"{self.fps:g} Hz"} | {name: text for name, text in words.items() if text}
 
     def split(self, episode: int) -> str | None:
         """None if no episode is held out: LeRobot calls everything `train` unless told otherwise."""

@@ -58,11 +58,13 @@ class Meta:
     splits: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        declared = self.features | {key: each for key, each in CONTROL_FEATURES.items() if key not in self.features}
+        declared = self.features | {
+            key: feature for key, feature in CONTROL_FEATURES.items() if key not in self.features
+        }
         for key, feature in declared.items():
             if not {"dtype", "shape"} <= feature.keys():
                 raise RobomindError(f'Give the feature {key} a dtype and a shape: {{"dtype": "float32", "shape": [7]}}')
-        self.features = {key: each | {"shape": tuple(each["shape"])} for key, each in declared.items()}
+        self.features = {key: feature | {"shape": tuple(feature["shape"])} for key, feature in declared.items()}
         self.lengths = np.asarray(self.lengths, np.int64)
         if not (self.fps > 0 and len(self.tasks) and len(self.lengths) and self.lengths.min() > 0):
             raise RobomindError("A dataset needs a positive fps, a task, and episodes of one frame or more.")
@@ -103,7 +105,7 @@ class Meta:
                 {key: feature.model_dump(exclude_unset=True) for key, feature in declared.features.items()},
                 episodes["length"].to_numpy(),
                 tasks[0].to_pylist(),
-                {key: {name: np.array(values) for name, values in each.items()} for key, each in stats.items()},
+                {key: {name: np.array(values) for name, values in own.items()} for key, own in stats.items()},
                 declared.robot_type,
                 declared.splits or {},
             )

@@ -137,7 +137,7 @@ class View:
             (self.timeline.segments.stops - self.timeline.segments.starts)[self._segment_numbers],
             list(self._task_numbers),
             robot_type=self.release.layout(self.positions[0]).robot,
-            splits={name: f"{each[0]}:{each[-1] + 1}" for name, each in ranges.items()},
+            splits={name: f"{numbers[0]}:{numbers[-1] + 1}" for name, numbers in ranges.items()},
         )
 
     def episode_columns(self) -> dict[str, Any]:

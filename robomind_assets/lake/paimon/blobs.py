@@ -103,7 +103,7 @@ def parse_descriptors(column: pa.ChunkedArray) -> tuple[str, Array]:
     """The inverse of `descriptors`."""
     present = column.drop_null().to_pylist()
     spans = np.full((len(column), 2), -1, np.int64)
-    tails = b"".join(each[-DESCRIPTOR_TRAILER:] for each in present)
+    tails = b"".join(descriptor[-DESCRIPTOR_TRAILER:] for descriptor in present)
     spans[column.is_valid().to_numpy()] = np.frombuffer(tails, "<i8").reshape(-1, 2)
     return (BlobDescriptor.deserialize(present[0]).uri if present else ""), spans
 

@@ -38,7 +38,7 @@ def _check_blob_ranges_by_lookup(detection: Any) -> None:
     search = detection._check_dedicated_file_row_id_range_conflicts
 
     def check(data: list[Any], blobs: list[Any]) -> Any:
-        groups = {(each.file.first_row_id, each.file.row_count) for each in data}
+        groups = {(entry.file.first_row_id, entry.file.row_count) for entry in data}
         return search(data, [blob for blob in blobs if (blob.file.first_row_id, blob.file.row_count) not in groups])
 
     detection._check_dedicated_file_row_id_range_conflicts = check

@@ -46,11 +46,11 @@ def files(
 ) -> dict[K, list[Path]]:
     """Sets of a release's cached files. `write` is given those that lack a file. Of several processes, one writes."""
     home = root() / "releases" / release_key
-    paths = {key: [home / name for name in each] for key, each in names.items()}
+    paths = {key: [home / name for name in own] for key, own in names.items()}
     if missing := _missing(paths):
         with naming_full(), ExitStack() as locks:
             # In one order, or two readers that want overlapping sets could wait for each other.
-            for name in sorted(each[0].name for each in missing.values()):
+            for name in sorted(files[0].name for files in missing.values()):
                 locks.enter_context(FileLock(folder("releases", release_key) / f"{name}.lock"))
             if missing := _missing(missing):
                 _write_whole(missing, write)
@@ -71,7 +71,7 @@ def newest(name: str, count: int) -> list[Path]:
 
 
 def _missing(paths: Mapping[K, list[Path]]) -> dict[K, list[Path]]:
-    return {key: each for key, each in paths.items() if not all(map(Path.exists, each))}
+    return {key: files for key, files in paths.items() if not all(map(Path.exists, files))}
 
 
 def _write_whole(paths: Mapping[K, list[Path]], write: Callable[[Mapping[K, list[Path]]], object]) -> None:

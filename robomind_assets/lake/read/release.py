@@ -238,7 +238,7 @@ class Release:
             self._mapped[key, rendition] = PictureLocations(
                 index.map_array(spans),
                 [camera.rendition(rendition) if camera and rendition else camera for camera in cameras],
-                *(each.chunk(0) for each in (self.episodes["episode_key"], *index.map_table(listed).columns)),
+                *(column.chunk(0) for column in (self.episodes["episode_key"], *index.map_table(listed).columns)),
             )
         return self._mapped[key, rendition]  # type: ignore[no-any-return]
 

@@ -110,7 +110,7 @@ def _has_its_tags(db: Database, release: ReleaseRow) -> bool:
 
 def _remade_since(db: Database, release: ReleaseRow) -> bool:
     then = {snapshot["table"]: snapshot["snapshot_id"] for snapshot in release.snapshots}
-    return any((now := db.snapshot(each.table)) and now.id != then.get(each.table) for each in REMADE)
+    return any((now := db.snapshot(kind.table)) and now.id != then.get(kind.table) for kind in REMADE)
 
 
 def _tag(db: Database, name: str, tag: str, snapshot: Snapshot | None = None) -> None:

@@ -42,7 +42,7 @@ def _repair_schema(db: Database, history: History, notify: Notify) -> None:
         return
     path, record = history.path("schema", newest or 0), history.record
     snapshots = _whole_snapshots(history)
-    if not record and any(each.schema_id >= (newest or 0) for each, _ in snapshots.values()):
+    if not record and any(written.schema_id >= (newest or 0) for written, _ in snapshots.values()):
         raise RobomindError(f"{path} is damaged. Restore it from a backup, or build into a new warehouse.")
     if newest is not None:
         notify(f"{path} was torn, and is written again.")

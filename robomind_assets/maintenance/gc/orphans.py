@@ -77,9 +77,9 @@ def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> 
     unfinished = {publishing.next_name(releases)}.difference(paths.release_names(db.warehouse, db.dataset))
     unwanted = unfinished | {release.name for release in releases if release.dropped}
     # Readers find a release by its tag on `releases`, so that one goes first.
-    tables = sorted(our_tables(db), key=lambda each: each.table != ReleaseRow.table)
+    tables = sorted(our_tables(db), key=lambda table: table.table != ReleaseRow.table)
     surveys = {table.table: _survey(db, table, unwanted) for table in tables}
-    orphans = [each for found, _ in surveys.values() for each in found]
+    orphans = [orphan for found, _ in surveys.values() for orphan in found]
     if not dry_run:
         record = History(db, ReleaseRow.table)
         for name in drop:
@@ -113,7 +113,7 @@ def _survey(db: Database, history: History, unwanted: set[str]) -> tuple[list[Or
     """A table's orphans, oldest snapshots first, and the size of the rest."""
     filesystem, root = storage.filesystem(history.folder)
     listed = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
-    sizes = {each.path[len(root) + 1 :]: each.size for each in listed if each.is_file}
+    sizes = {file.path[len(root) + 1 :]: file.size for file in listed if file.is_file}
     # Branches and streaming readers, made with another Paimon engine, hold on to files in ways of their own.
     if any(path.startswith(("branch/", "consumer/")) for path in sizes):
         return [], sum(sizes.values())
@@ -121,7 +121,7 @@ def _survey(db: Database, history: History, unwanted: set[str]) -> tuple[list[Or
     needed = _needed(db, history, unwanted, data_files)
     orphans = [
         OrphanFile(kind, f"{history.folder}/{path}", sizes[path])
-        for path in sorted(sizes, key=lambda each: (len(each), each))
+        for path in sorted(sizes, key=lambda relative: (len(relative), relative))
         if path.rpartition("/")[2] not in needed
         for kind, pattern in KINDS.items()
         if pattern.fullmatch(path)
@@ -143,8 +143,8 @@ def _needed(db: Database, history: History, unwanted: set[str], data_files: set[
     if not roots:
         return set()
     needed, manifests = set(roots), paimon.Manifests(db.existing_table(history.table), row_ids=())
-    distinct: dict[str, tuple[str, Snapshot]] = {each.delta_manifest_list: (name, each) for name, each in roots.items()}
-    for name, snapshot in sorted(distinct.values(), key=lambda each: -each[1].id):
+    distinct: dict[str, tuple[str, Snapshot]] = {root.delta_manifest_list: (name, root) for name, root in roots.items()}
+    for name, snapshot in sorted(distinct.values(), key=lambda named: -named[1].id):
         try:
             files = manifests.needed(snapshot, data_files)
         except Exception as error:  # A damaged manifest fails in any way that its decoder can.

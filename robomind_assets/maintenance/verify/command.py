@@ -70,7 +70,7 @@ def _remedies(checker: ReleaseChecker, problems: list[Problem], checked: list[st
             yield f"Nothing could be marked for repair: {error}"
     if marked:
         yield "Run `robomind build`: it makes what is damaged again, from the sources that are there, as a new release."
-    elif any(each.cause.endswith(BAD_TAG) for each in current):
+    elif any(problem.cause.endswith(BAD_TAG) for problem in current):
         yield "Run `robomind build`: it restores torn tags, or else publishes the release anew."
     affected = {name for problem in problems for name in problem.releases}
     if damaged := [name for name in checked if name in affected]:
@@ -85,7 +85,7 @@ def _mark(checker: ReleaseChecker, problems: list[Problem], checked: list[str]) 
     """Ask the next build to make again what is damaged, and take back such a request if it is whole again."""
     db = checker.db
     # The newest release that holds some rows has the files that the current table has.
-    copies = sorted(checker.copies(), key=lambda each: int(each.releases[-1][1:]))
+    copies = sorted(checker.copies(), key=lambda copy: int(copy.releases[-1][1:]))
     damaged = {copy.episode.first_row_id: bool(copy.fault) for copy in copies}
     tables = {problem.table for problem in problems}
     remade = [record for record in publishing.REMADE if record.table in tables]

@@ -144,7 +144,7 @@ class ReleaseChecker:
         inspect = partial(_inspect, self.build.settings.dataset(self.db.dataset).storage_options)
         with self.build.progress.task("Checking episodes", sum(len(keys) for _, keys in tasks)) as advance:
             for (groups, keys), result in self.build.engine.map(inspect, tasks):
-                checked = [each for group in groups for each in self._groups[group.file_names][1].values()]
+                checked = [copy for group in groups for copy in self._groups[group.file_names][1].values()]
                 if isinstance(result, WorkerDied):
                     result = ["Reading its files crashed a worker, twice."] * len(checked), 0, 0
                 for copy, fault in zip(checked, result[0], strict=True):
@@ -165,7 +165,7 @@ class ReleaseChecker:
         for (table, cause), releases in self._table_faults.items():
             found[cause, None, table] |= set(releases) - (excused if table == StatisticsRow.table else set())
         listed = (Problem(key[0], [name for name in names if name in held], *key[1:]) for key, held in found.items())
-        return [each for each in listed if each.releases]
+        return [copy for copy in listed if copy.releases]
 
 
 def _rows(record: type[R], table: pa.Table) -> list[R]:

@@ -55,7 +55,7 @@ class StatisticsChecker:
         unreadable: list[tuple[str, Exception | str]] = []
         while chain:
             try:
-                steps = [(each.release.statistics_version, each.added) for each in chain]
+                steps = [(step.release.statistics_version, step.added) for step in chain]
                 measured = zip(chain, train_statistics.compute(self._build, steps), strict=True)
                 wrong = [step.release.name for step, rows in measured if not _agree(step.stored, rows)]
                 return [*((name, "The statistics are not those of the frames.") for name in wrong), *unreadable]

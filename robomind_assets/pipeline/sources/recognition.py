@@ -104,7 +104,7 @@ class _Matcher:
                 for candidate in self._candidates(raw)
                 if candidate.key not in self._holders and candidate.source
             ]
-            same = [each for each in free if each.source and each.source.fingerprint == raw.fingerprint]
+            same = [episode for episode in free if episode.source and episode.source.fingerprint == raw.fingerprint]
             if len(free) == self._sharers[raw.signals_digest] == 1 and free[0] is self._at.get(place(raw)):
                 same = free
             if len(same) == 1:
@@ -151,7 +151,7 @@ class _Matcher:
                     if candidate.key not in self._holders and test(raw, candidate)
                 ]
                 if free:
-                    self._assign(raw, min(free, key=lambda each: each is not self._at.get(place(raw))).key)
+                    self._assign(raw, min(free, key=lambda episode: episode is not self._at.get(place(raw))).key)
 
     def follow_folders(self) -> None:
         """Where most of a folder's files turn up in another under their old names, the folder itself has moved."""

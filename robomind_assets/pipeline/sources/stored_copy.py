@@ -82,7 +82,7 @@ class StoredCopy:
             (camera, spans) for camera, spans in zip(cameras, survey.spans, strict=True) if camera.kind == "colour"
         ]
         with suppress(DamagedFile, DamagedPicture):
-            return all(difference(*each) <= LARGEST_MEAN_DIFFERENCE for each in colour)
+            return all(difference(*pair) <= LARGEST_MEAN_DIFFERENCE for pair in colour)
         return False
 
 
