@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from robomind_assets import RobomindError
-from robomind_assets.execution import engines
+from robomind_assets.defs.in_process import materialize_reader
+from robomind_assets.execution import engines, progress
 from robomind_assets.media.video_encoding import Encoding
 from robomind_assets.pipeline.lerobot_export import export_lerobot
 from tests import lerobot_data, oracle
@@ -45,6 +46,9 @@ def test_stock_lerobot_reads_exported_images_exactly(built, tmp_path):
         stock = LeRobotDataset("test/out", root=tmp_path / "out")
     assert stock.meta.info.splits == {"train": "0:3", "val": "3:4"}
     assert list(stock.meta.episodes["episode_key"]) == [project.key(path) for path, _, _ in episodes]
+    assert list(stock.meta.episodes["release_episode_index"]) == [
+        project.open().episode(project.key(path)).info["episode_index"] for path, _, _ in episodes
+    ]
     frames = [(path, frame, task) for path, kept, task in episodes for frame in range(kept.start, kept.stop)]
     assert len(stock) == len(frames)
     for index, (path, frame, task) in enumerate(frames):
@@ -58,6 +62,17 @@ def test_stock_lerobot_reads_exported_images_exactly(built, tmp_path):
     with h5py.File(episodes[0][0]) as file:
         written = pq.read_table(tmp_path / "out/data/chunk-000/file-000.parquet")["puppet.joint_effort_left"]
         assert written.to_pylist() == file["puppet/joint_effort_left"][()].tolist()
+
+
+def test_progress_counts_each_episode_once(built, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "LOG_SECONDS", -1)
+    lines, options = [], {"to": str(tmp_path / "out"), "codec": "h264"}
+    materialize_reader(
+        built[0].settings(), built[0].dataset, "lerobot_export", progress.Progress(lines.append), options
+    )
+    assert {line.partition(" of ")[2] for line in lines} == {"3 episodes"}
+    assert lines[-1] == "Exporting: 3 of 3 episodes"
+    assert lines.count(lines[-1]) == 1
 
 
 @pytest.mark.parametrize("codec", ["av1", "h264"])

@@ -19,15 +19,16 @@ class Bars(Progress):
         self._dataset, self._console = dataset, Console(stderr=True)
 
     @contextmanager
-    def task(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+    def task(self, label: str, total: int, unit: str = "episodes") -> Iterator[Callable[[int], None]]:
         if not (total and self._console.is_terminal):
-            with super().task(label, total) as advance:
+            with super().task(label, total, unit) as advance:
                 yield advance
             return
         columns = (
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
+            progress.TextColumn(unit),
             progress.TimeRemainingColumn(),
         )
         with progress.Progress(*columns, console=self._console, transient=True) as bar:

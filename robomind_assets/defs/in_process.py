@@ -1,5 +1,6 @@
 """Materializing assets in this process, for `rm.build` and the commands."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
@@ -37,6 +38,8 @@ def materialize(
     `*name` adds all that an asset is made from, and `name*` the assets from it to the release. The default is
     `*release` with `own_assets`.
     """
+    # Inside a running event loop, as in a notebook, Dagster cannot shut down a loop of its own that nothing has used.
+    warnings.filterwarnings("ignore", "coroutine .*shutdown_asyncgens", RuntimeWarning, r"dagster\.")
     own = list(own_assets)
     run_config = QUIET | {"ops": {name: {"config": values} for name, values in (config or {}).items()}}
     with closing(Session(settings, dataset, progress or Progress())) as session:

@@ -14,8 +14,8 @@ class Progress:
         self.note = log
 
     @contextmanager
-    def task(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields the function to call with each number of episodes done."""
+    def task(self, label: str, total: int, unit: str = "episodes") -> Iterator[Callable[[int], None]]:
+        """Yields the function to call with each number of `unit` done."""
         done, logged = 0, time.monotonic()
 
         def advance(count: int) -> None:
@@ -23,6 +23,6 @@ class Progress:
             done += count
             if time.monotonic() - logged > LOG_SECONDS:
                 logged = time.monotonic()
-                self.note(f"{label}: {done:,} of {total:,} episodes")
+                self.note(f"{label}: {done:,} of {total:,} {unit}")
 
         yield advance

@@ -133,13 +133,16 @@ def _write(build: BuildContext, export: Export, trainer: Trainer | None) -> None
         for key in (*videos, None)
         for number, episodes in enumerate(singles if export.format == "v2.1" or key in copied else runs)
     ]
+    files.sort(key=lambda file: file.episodes.start)
+    files_left = np.full(view.meta.total_episodes, len(videos) + 1)
     described: dict[File, pa.Table] = {}
     marker = export.folder.with_name(uuid.uuid4().hex)
     marker.touch()
-    with build.progress.task("Exporting", view.meta.total_episodes * (len(videos) + 1)) as advance:
+    with build.progress.task("Exporting", view.meta.total_episodes) as advance:
         for file, table in engines.results(build.engine, partial(_write_if_shared, marker, export), files):
             described[file] = table
-            advance(len(file.episodes))
+            files_left[file.episodes] -= 1
+            advance(int((files_left[file.episodes] == 0).sum()))
     if len(_files(export.folder)) < len(files):
         raise _not_shared(export)
     columns = view.episode_columns()

@@ -51,7 +51,7 @@ def publish_mixture(build: BuildContext) -> PublishedMixture:
     if latest := current():
         return PublishedMixture(latest, False)
     members, rates = [], {}
-    with build.progress.task("Measuring", len(releases)) as advance:
+    with build.progress.task("Measuring", len(releases), "datasets") as advance:
         for release in releases:
             member, rates[release.dataset] = _member(release, settings)
             members.append(member)

@@ -27,7 +27,7 @@ log = logging.getLogger("robomind_assets")
 
 ORIGIN_FILE = "robomind_release.json"
 # Changes when the same release would get other episodes or values, so that nothing made before is taken for current.
-NUMBERING = "an episode for each segment@2"
+NUMBERING = "an episode for each segment@3"
 AXES = ["height", "width", "channels"]
 
 
@@ -141,10 +141,20 @@ class View:
         )
 
     def episode_columns(self) -> dict[str, Any]:
-        """For LeRobot's episode table. The key and the first frame lead back to the release."""
+        """For LeRobot's episode table. The key, the index and the first frame lead back to the release."""
         tasks = [list(dict.fromkeys(self._stored("task", rows))) for rows in self._task_changes]
         first_frames = self._first_rows - self.release.starts[self.positions]
-        return {"tasks": tasks, "episode_key": self._of_episodes("episode_key"), "start_frame": first_frames}
+        return {
+            "tasks": tasks,
+            "episode_key": self._of_episodes("episode_key"),
+            "release_episode_index": self.release_episode_indices,
+            "start_frame": first_frames,
+        }
+
+    @property
+    def release_episode_indices(self) -> Array:
+        """For each of LeRobot's episodes, its `episode_index` everywhere else."""
+        return self._of_episodes("episode_index")
 
     def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
         stored = {self.columns[key]: self._steps(each) for key, each in rows.items() if key in self.columns}

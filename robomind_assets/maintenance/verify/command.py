@@ -37,7 +37,7 @@ def verify(settings: Settings, dataset: str, only: str | None = None, progress: 
     with closing(LocalEngine(settings.workers)) as engine:
         checker = ReleaseChecker(BuildContext(settings, db, engine, progress or Progress()))
         checked = [only] if only else names
-        with checker.build.progress.task("Checking releases", len(checked)) as advance:
+        with checker.build.progress.task("Checking", len(checked), "releases") as advance:
             for name in checked:
                 checker.check_tables(name)
                 advance(1)
