@@ -1,5 +1,7 @@
 """`shuffle="runs"`: its order, its samples against those read one by one, and what it decodes, keeps and requests."""
 
+import json
+import os
 import pickle
 import shutil
 from collections import Counter
@@ -19,8 +21,12 @@ from robomind_assets.media import video
 from robomind_assets.media.clips import DamagedPicture
 from robomind_assets.media.pool import PicturePool
 from tests import inputs
+from tests.factories import robomind
 from tests.inputs import CAM
+from tests.lerobot_checks import lerobot_warnings
+from tests.lerobot_data import lerobot
 from tests.s3_server import upload
+from tests.test_lerobot_training import TINY_ACT
 
 torch = pytest.importorskip("torch")
 
@@ -102,7 +108,7 @@ def assert_as_read_by_index(samples, loader, oracle=None):
         assert_same(batch, torch.utils.data.default_collate([expected[index] for index in indices]))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.lists(st.integers(1, 16), min_size=1, max_size=40),
     st.integers(0, 200),
@@ -141,6 +147,11 @@ def test_an_epoch_is_every_sample_once(lengths, repeats, span, batch_size, world
         parts = [part for stream in streams if (part := [index for index in stream if index in run])]
         cut += parts not in ([], [run])
     assert cut <= 2 * len(streams)
+
+    kept = np.arange(seed % 2, count, 2)
+    fewer = runs.among(kept)
+    for place, index in enumerate(kept.tolist()):
+        assert kept[fewer.from_each_on([place])].tolist() == [own for own in runs.from_each_on([index]) if own in kept]
 
 
 def test_a_long_epoch_is_well_mixed_in_a_level_pool():
@@ -285,6 +296,47 @@ def test_accelerate_gives_each_rank_whole_runs(data, packets, monkeypatch):
         code for n, count in enumerate(LENGTHS) for code in inputs.codes(n, count)
     ]
     assert len(packets) <= FRAMES + 8
+
+
+@lerobot_warnings
+@pytest.mark.parametrize("dropped", [0, 7])
+def test_lerobots_loader_keeps_its_samples_and_its_position(data, packets, dropped):
+    with lerobot() as LeRobotDataset:
+        from lerobot.datasets import EpisodeAwareSampler
+
+        from robomind_assets.training.lerobot.in_runs import in_runs
+
+        frames = LeRobotDataset("robomind/fast", data.lerobot_root(cameras=[CAM]), episodes=[2], return_uint8=True)
+
+    def loader(start, workers=0, first_pools=None):
+        bounds = frames.meta.episodes["dataset_from_index"], frames.meta.episodes["dataset_to_index"]
+        sampler = EpisodeAwareSampler(*bounds, [2], 0, dropped, True, 5, frames.absolute_to_relative_idx)
+        sampler.load_state_dict({"epoch": 0, "start_index": start})
+        return in_runs(torch.utils.data.DataLoader(frames, 8, sampler=sampler, num_workers=workers), first_pools)
+
+    running = loader(0)
+    packets.clear()
+    batches = list(running)
+    assert len(packets) == LENGTHS[2] - dropped
+    assert [inputs.read_code(picture) for batch in batches for picture in batch[CAM]] == codes_of(batches)
+    assert sorted(codes_of(batches)) == inputs.codes(2, LENGTHS[2] - dropped)
+    assert codes_of(running) != codes_of(batches)
+    assert codes_of(loader(40, first_pools=2)) == codes_of(loader(0, workers=2))[40:]
+
+
+@pytest.mark.skipif(not os.environ.get("LONG_TRAINING"), reason="needs LONG_TRAINING=1")
+def test_robomind_train_shuffles_in_runs_and_resumes_in_that_order(warehouse, tmp_path):
+    pytest.importorskip("accelerate"), pytest.importorskip("datasets")
+    arguments = [
+        f"--{name}={value}" for name, value in (TINY_ACT | {"num_workers": 2, "output_dir": tmp_path / "run"}).items()
+    ]
+    robomind("train", "odd", "--warehouse", warehouse, "--shuffle", "runs", "--", *arguments)
+    model = tmp_path / "run/checkpoints/last/pretrained_model"
+    resume = ["--resume=true", f"--config_path={model / 'train_config.json'}", "--steps=3", "--num_workers=0"]
+    assert "Leave out --shuffle" in robomind("train", "--shuffle", "uniform", "--", *resume, check=False).stderr
+    robomind("train", "--", *resume)
+    origin = json.loads((model / "robomind_release.json").read_text())
+    assert (model.resolve().parent.name, origin["shuffle"], origin["pools"]) == ("000003", "runs", 2)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -65,6 +65,9 @@ def train(
     image_size: ImageSize = None,
     fit: Fit = None,
     where: Where = None,
+    shuffle: Annotated[
+        str | None, typer.Option(metavar="HOW", help="uniform (default), or runs, which reads video faster.")
+    ] = None,
     config: Config = None,
 ) -> None:
     """Run LeRobot's trainer on the train episodes of a dataset or a mixture. Arguments after -- go to lerobot-train."""
@@ -77,8 +80,12 @@ def train(
     if {"--help", "-h"} & set(arguments):
         trainer.run_lerobot(arguments)
     choices = {"cameras": cameras, "depth": depth, "signals": signals or (), "image_size": image_size, "fit": fit}
+    if shuffle not in (None, "uniform", "runs"):
+        raise unknown("shuffle", shuffle, ("uniform", "runs"))
     location = settings.warehouse
     if origin := trainer.resumed_origin(arguments):
+        if shuffle not in (None, origin.get("shuffle", "uniform")):
+            raise RobomindError("This run resumes in the order that it began in. Leave out --shuffle.")
         name = origin.get("dataset") or origin["mixture"]
         if dataset not in (None, name) or release not in (None, origin["release"]) or where or any(choices.values()):
             raise RobomindError(
@@ -96,7 +103,7 @@ def train(
         require("torch", "lerobot")
         members = ", ".join(f"{name} {own}" for name, own in mixture.members.items())
         say(f"Training on the mixture {dataset} {mixture.release}: {members}", err=True)
-        trainer.train((mixture, where), arguments)
+        trainer.train((mixture, where), arguments, shuffle == "runs")
         return
     source = Release(location, dataset, release)
     options = settings.dataset(source.dataset).storage_options
@@ -107,7 +114,7 @@ def train(
     require("torch", "lerobot")
     size = f"{count(len(view.positions), 'episode')} at {_rate(view.fps, view.fps_assumed)}"
     say(f"Training on {view.release.dataset} {view.release.name}: {size}", err=True)
-    trainer.train(view, arguments)
+    trainer.train(view, arguments, shuffle == "runs")
 
 
 def _open_mixture(

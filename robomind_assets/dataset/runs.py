@@ -50,6 +50,15 @@ class Runs:
         stops = self.bounds[self.bounds.searchsorted(places, "right")]
         return list(dict.fromkeys(self.samples_at(ranges(places, stops)).tolist()))
 
+    def among(self, kept: Array) -> "Runs":
+        """For only these samples, which are in rising order and are numbered anew."""
+        samples = self.samples_at(np.arange(self.bounds[-1]))
+        is_kept = np.isin(samples, kept)
+        bounds = np.unique(np.append(0, np.cumsum(is_kept))[self.bounds])
+        return Runs(
+            bounds, self.bytes_per_sample, None if self.indices is None else kept.searchsorted(samples[is_kept])
+        )
+
     def repeated_to(self, count: int) -> "Runs":
         """For `count` samples, of which sample i is our `i * len // count`. Each repeat is in a run of its own."""
         own = int(self.bounds[-1])

@@ -48,29 +48,29 @@ class PaimonReader(BaseDatasetReader):  # type: ignore[misc]
     ) -> None:
         view = View.reopen(json.loads((meta.root / "meta" / ORIGIN_FILE).read_bytes()), storage_options)
         self.episodes = resolve_episode_indices(episodes, meta.total_episodes)
-        self._frames = LeRobotFrames(view, episodes=self.episodes, **options)
+        self.frames = LeRobotFrames(view, episodes=self.episodes, **options)
 
     @property
     def num_frames(self) -> int:
-        return self._frames.num_frames
+        return self.frames.num_frames
 
     @property
     def num_episodes(self) -> int:
-        return self._frames.num_episodes
+        return self.frames.num_episodes
 
     @property
     def absolute_to_relative_idx(self) -> Mapping[int, int] | None:
-        return self._frames.absolute_to_relative_idx
+        return self.frames.absolute_to_relative_idx
 
     def get_item(self, idx: int) -> Any:
-        return self._frames[idx]
+        return self.frames[idx]
 
     def get_items(self, indices: list[int]) -> list[Any]:
-        return self._frames.__getitems__(indices)
+        return self.frames.__getitems__(indices)
 
     def set_image_transforms(self, image_transforms: Callable[[Any], Any] | None) -> None:
         super().set_image_transforms(image_transforms)
-        self._frames.image_transforms = image_transforms
+        self.frames.image_transforms = image_transforms
 
     def clear_image_transforms(self) -> None:
         self.set_image_transforms(None)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from robomind_assets.dataset.lerobot.statistics import train_statistics
 from robomind_assets.dataset.lerobot.view import View
 from robomind_assets.dataset.options import flag
 from robomind_assets.dataset.reader import ReleaseReader
+from robomind_assets.dataset.runs import Runs, find_runs
 from robomind_assets.dataset.store import Allocate, FrameStore, Pixels, Read
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.layout import Array
@@ -92,6 +93,19 @@ class LeRobotFrames(Samples):
         if self.image_transforms:
             return super().batch(indices)
         return self._assembler.batch(self._anchors.locate(indices), lend)
+
+    def expect(self, indices: Sequence[int]) -> None:
+        if isinstance(view := self._store, View) and view.store.reads_ahead:
+            view.store.expect(self._picture_rows(view, indices))
+
+    def runs(self) -> Iterator[Runs]:
+        if not isinstance(view := self._store, View):
+            raise RobomindError('shuffle="runs" needs a release: a custom reader decodes its own pictures.')
+        return find_runs(view.store, len(self), partial(self._picture_rows, view))
+
+    def _picture_rows(self, view: View, indices: object) -> dict[str, Array]:
+        rows = self._assembler.rows(self._anchors.locate(indices))[0]
+        return {view.columns[key]: view.release_rows(rows[key]) for key in view.meta.camera_keys}
 
 
 @dataclass(frozen=True)

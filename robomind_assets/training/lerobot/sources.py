@@ -1,6 +1,6 @@
 """What `robomind train` trains on, a release or a mixture, as the datasets that LeRobot's trainer asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from robomind_assets.dataset.lerobot.meta import Meta
 from robomind_assets.dataset.lerobot.statistics import action_statistics
 from robomind_assets.dataset.lerobot.view import AXES, View
 from robomind_assets.dataset.normalizer import Normalizer
+from robomind_assets.dataset.runs import Runs
 from robomind_assets.dataset.spaces.action_space import ActionSpace
 from robomind_assets.dataset.spaces.describe import joints_by_position, space_by_position
 from robomind_assets.model.errors import RobomindError
@@ -199,3 +200,9 @@ class MixtureFrames(Samples):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         return self.mixed.__getitems__(indices)
+
+    def expect(self, indices: Sequence[int]) -> None:
+        self.mixed.expect(indices)
+
+    def runs(self) -> Iterator[Runs]:
+        return self.mixed.runs()

@@ -31,8 +31,8 @@ SET_HERE = ("dataset.repo_id", "dataset.root", "dataset.revision", "dataset.stre
 LAST_CONFIG = "checkpoints/last/pretrained_model/train_config.json"
 
 
-def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequence[str]) -> None:
-    """Train on a release, or on a mixture with its filter.
+def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequence[str], runs: bool = False) -> None:
+    """Train on a release, or on a mixture with its filter. With `runs`, video is shuffled in runs.
 
     It runs in this process, so that launchers such as `accelerate launch` and `torchrun` work as they are.
     """
@@ -40,6 +40,7 @@ def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequenc
     import robomind_assets.training.lerobot.backend  # noqa: F401 (it says how to install LeRobot)
 
     script = require("lerobot.scripts.lerobot_train", "lerobot")
+    from robomind_assets.training.lerobot.in_runs import in_runs
     from robomind_assets.training.lerobot.masked_loss import MaskedLoss
     from robomind_assets.training.lerobot.sources import MixtureSource, ReleaseSource, Source
 
@@ -52,6 +53,9 @@ def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequenc
         script.make_dataloaders,
     )
     check_settings, loss = script.TrainPipelineConfig.validate, MaskedLoss()
+    begun = resumed_origin(arguments) or {}
+    samplers: list[Any] = []
+    runs = runs or begun.get("shuffle") == "runs"
 
     def allow_own_split(config: Any) -> None:
         """LeRobot refuses `eval_steps` without a share of the train episodes to hold out."""
@@ -65,7 +69,8 @@ def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequenc
             )
 
     def record_origin(checkpoint: Path) -> Any:
-        write_json(checkpoint / "pretrained_model" / ORIGIN_FILE, source.origin)
+        order = {"shuffle": "runs", "pools": getattr(samplers[0], "pools", None)} if runs else {}
+        write_json(checkpoint / "pretrained_model" / ORIGIN_FILE, source.origin | order)
         save_spaces(checkpoint / "pretrained_model" / action_space.FILE_NAME, source.action_spaces)
         return mark_as_last(checkpoint)
 
@@ -73,14 +78,16 @@ def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequenc
         loss.expect(batch.get("action_mask"))
         return preprocess(batch, *others)
 
-    def limit_validation(config: Any, *others: Any) -> tuple[Any, Any]:
+    def adapt_loaders(config: Any, *others: Any) -> tuple[Any, Any]:
         training, validation = make_loaders(config, *others)
+        training = in_runs(training, begun.get("pools")) if runs else training
+        samplers.append(training.sampler)
         return training, _thinned(validation, config.max_eval_samples)
 
     with (
         patch.object(script.TrainPipelineConfig, "validate", allow_own_split),
         patch.object(script, "make_train_eval_datasets", source.datasets),
-        patch.object(script, "make_dataloaders", limit_validation),
+        patch.object(script, "make_dataloaders", adapt_loaders),
         patch.object(script, "_preprocess_dataset_batch", note_mask),
         patch.object(script, "update_last_checkpoint", record_origin),
         nullcontext() if isinstance(data, View) else loss.installed(),
