@@ -26,6 +26,8 @@ class Built:
 
     `rejected` gives the cause for every source that cannot be used. Those of them in `kept` have a good stored copy,
     which stays in the release. `duplicates` maps each second copy of a recording to its episode's key.
+    `compacted` counts the copied or linked episodes that became compact. Of those `compacted_without_source`, earlier
+    releases hold the only exact pictures. `left_as_stored` says why episodes are not compact, or exact, as was asked.
     A mixture has `members`, the release of each of its datasets, and counts their train episodes and samples.
     """
 
@@ -50,6 +52,10 @@ class Built:
     settings_inferred: bool = False
     settings_changed: list[str] = field(default_factory=list)
     members: dict[str, str] = field(default_factory=dict)
+    compact: bool = False
+    compacted: int = 0
+    compacted_without_source: int = 0
+    left_as_stored: dict[str, str] = field(default_factory=dict)
 
 
 def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
@@ -138,6 +144,10 @@ def build_dataset(
         settings_recalled=build.in_force.recalled,
         settings_inferred=build.in_force.row.inferred,
         settings_changed=listed.settings_changed,
+        compact=ingested.compact,
+        compacted=ingested.compacted,
+        compacted_without_source=ingested.compacted_without_source,
+        left_as_stored=ingested.left_as_stored,
     )
 
 

@@ -48,6 +48,12 @@ def build(
             "--link/--copy", help="Point at the sources' pictures, or copy them. Default: as last time, at first copy."
         ),
     ] = None,
+    compact: Annotated[
+        bool,
+        typer.Option(
+            "--compact", help="Store colour as video, in about a tenth of the space. Lossy; --copy undoes it."
+        ),
+    ] = False,
     prune: Annotated[
         bool,
         typer.Option(
@@ -65,8 +71,11 @@ def build(
     """Publish a release of each dataset and mixture, doing only what is new."""
     # No dataset's name holds * or /, and nearly every key does.
     patterns = [each for each in datasets or () if prune and ("*" in each or "/" in each)]
+    if compact and link is not None:
+        raise typer.BadParameter("Give one of --copy, --link and --compact.")
     options = {
         "link": link,
+        "compact": False if link is False else compact or None,
         "prune": patterns or prune or None,
         "engine": engine and engine.value,
         "ray_address": ray_address,
@@ -106,7 +115,9 @@ def _summary(warehouse: str, built: "Built") -> str:
         lines.append(f"  Since {previous}: {counts({way: len(keys) for way, keys in vars(difference).items()})}")
     which = f"{built.dataset}{_warehouse_option(warehouse)}"
     facts = {
-        "linked" if built.link else "copied": built.stored,
+        "stored compact" if built.compact else "linked" if built.link else "copied": built.stored,
+        "compacted; `robomind gc` frees the originals with the last release that holds them": built.compacted,
+        "of those with no source, so earlier releases hold the only exact pictures": built.compacted_without_source,
         "removed": built.removed,
         "followed to a new place": built.moved,
         "kept with no source": built.missing,
@@ -121,6 +132,9 @@ def _summary(warehouse: str, built: "Built") -> str:
         lines.append(f"  {count(len(built.kept), 'episode')} kept as stored, since the source is now refused")
     for key in built.kept[:MOST_REJECTIONS_SHOWN]:
         lines += [f"    {key}", f"      {built.rejected[key]}"]
+    if built.left_as_stored:
+        key, reason = next(iter(built.left_as_stored.items()))
+        lines += [f"  {count(len(built.left_as_stored), 'episode')} left as stored, such as {key}", f"    {reason}"]
     if built.duplicates:
         name, key = next(iter(built.duplicates.items()))
         lines.append(f"  {count(len(built.duplicates), 'duplicate file')} not stored, such as {name}, a copy of {key}")

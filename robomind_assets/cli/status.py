@@ -97,6 +97,7 @@ def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iter
         yield f"    ({count(hidden, 'more task')}; --json lists them)"
     yield f"  Left out: {counts(left_out | {'rejected': len(found.rejected)})}"
     yield f"  Episodes with findings: {counts(found.findings)}"
+    yield from (f"  Compact: {summary}" for summary in found.compact)
     if found.assumed_fps:
         yield f"  Rate: {assumed_rate(found.dataset, found.assumed_fps)}"
     for key, reason in found.rejected.items() if list_rejected else ():

@@ -32,7 +32,8 @@ def definitions(
         executor: For runs outside the `build_release` job. `dg.in_process_executor` is the quickest.
         key_prefix: Goes before every asset's key, and before the names of the job, sensors, schedule and resource.
         assets: Your own, from `rm.dataset_asset`. Plain Dagster assets are added as they are.
-        settings: The fields of `Robomind`: data, warehouse, config, link, prune, engine, ray_address and workers.
+        settings: The fields of `Robomind`: data, warehouse, config, link, compact, prune, engine, ray_address and
+            workers.
     """
     resource = Robomind(
         **{key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}

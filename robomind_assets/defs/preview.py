@@ -30,6 +30,6 @@ def preview(build: BuildContext) -> bytes | None:
         path.write_bytes(pictures.encode_jpeg(np.hstack(views), 80))
 
     try:
-        return cache.file(digest(episode.ledger.digest, episode.row.layout), "preview.jpg", write).read_bytes()
+        return cache.file(digest(episode.ledger.digest, episode.layout), "preview.jpg", write).read_bytes()
     except DamagedPicture:
         return None

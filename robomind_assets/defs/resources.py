@@ -40,6 +40,7 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
     warehouse: str | None = Field(default=None, description="The Paimon warehouse. Default: ROBOMIND_WAREHOUSE.")
     config: str | None = Field(default=None, description="The path of robomind.toml.")
     link: bool | None = Field(default=None, description="Point at the sources' pictures instead of copying them.")
+    compact: bool | None = Field(default=None, description="Store colour pictures as video, which is lossy.")
     prune: bool | None = Field(default=None, description="Remove episodes whose source is gone.")
     engine: str | None = Field(default=None, description="local or ray.")
     ray_address: str | None = Field(default=None, description="A running Ray cluster. Default: start one here.")

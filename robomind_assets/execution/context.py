@@ -14,6 +14,7 @@ from robomind_assets.execution.progress import Progress
 from robomind_assets.lake import paths
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.write import ledger, recovery
+from robomind_assets.model.compaction import Compaction, CompactSettings
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Layout
 from robomind_assets.model.records import EpisodeRow, LedgerRow
@@ -52,8 +53,14 @@ class StoredEpisode:
         return self.row.episode_key
 
     @property
+    def layout(self) -> str:
+        """Of what is stored. The row's is that of the source, which differs once the episode is compact."""
+        plan = Compaction.parse(self.ledger.compaction)
+        return plan.stored_layout(self.row.streams).text if plan else self.row.layout
+
+    @property
     def streams(self) -> Layout:
-        return self.row.streams
+        return Layout.parse(self.layout)
 
     @property
     def first_row_id(self) -> int:
@@ -86,6 +93,24 @@ class BuildContext:
     def asked_to_copy(self) -> bool:
         """Whether episodes that are linked must be copied too, and not only new ones."""
         return (self.dataset_settings.link if self.settings.link is None else self.settings.link) is False
+
+    @property
+    def compact_asked(self) -> bool | None:
+        """None if the mode is only that of last time."""
+        return stored_settings.compact_asked(self.settings, self.dataset_settings)
+
+    @property
+    def compact_settings(self) -> CompactSettings | None:
+        """None unless the mode is compact."""
+        return self.dataset_settings.compact_settings if self.in_force.row.compact else None
+
+    def wants_recoded(self, episode: StoredEpisode) -> bool:
+        """Whether a compact episode should be stored again from its source: under other settings, or exact."""
+        if (plan := Compaction.parse(episode.ledger.compaction)) is None:
+            return False
+        if wanted := self.compact_settings:
+            return not plan.is_as_wanted(wanted, episode.row.streams)
+        return (self.dataset_settings.compact if self.settings.compact is None else self.settings.compact) is False
 
     @contextmanager
     def writing(self) -> Iterator["BuildContext"]:

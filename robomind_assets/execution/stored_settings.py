@@ -49,10 +49,18 @@ def resolve(settings: Settings, db: Database) -> SettingsInForce:
         inferred = bool(db.rows(EpisodeRow))
         file, dataset = None, infer_settings(db, settings.data) if inferred else DatasetSettings()
     dataset = settings.with_mixture_renditions(db.dataset, dataset)
+    if (compact := compact_asked(settings, dataset)) is None:
+        compact = bool(stored and stored.compact)
     link = next(each for each in (settings.link, dataset.link, _last_mode(db, stored)) if each is not None)
     text = dataset.model_dump_json(exclude_unset=True)
-    row = SettingsRow(text, file, link, stored.folders if stored else [], inferred)
+    row = SettingsRow(text, file, link and not compact, stored.folders if stored else [], inferred, compact)
     return SettingsInForce(dataset, row, recalled=own is None and (inferred or stored is not None))
+
+
+def compact_asked(settings: Settings, dataset: DatasetSettings) -> bool | None:
+    """What the command, or else the dataset's table, says of compacting. Asking for links rules it out."""
+    said = (False if table.link else table.compact for table in (settings, dataset))
+    return next((answer for answer in said if answer is not None), None)
 
 
 def of_every_dataset(settings: Settings) -> dict[str, SettingsInForce]:
@@ -100,7 +108,10 @@ def _last_mode(db: Database, stored: SettingsRow | None) -> bool:
 
 
 def _changes(before: SettingsRow, after: SettingsRow) -> Iterator[str]:
-    old, new = (dict(_flattened(json.loads(row.settings))) | {"link": json.dumps(row.link)} for row in (before, after))
+    old, new = (
+        dict(_flattened(json.loads(row.settings) | {"link": row.link, "compact": row.compact}))
+        for row in (before, after)
+    )
     for key in old | new:
         if old.get(key) != new.get(key):
             yield f"{key}: {_shortened(old.get(key, 'unset'))} -> {_shortened(new.get(key, 'unset'))}"

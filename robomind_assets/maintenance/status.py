@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow.fs as pafs
 
 from robomind_assets import storage
+from robomind_assets.dataset.compact_summary import CompactSummary, summarise
 from robomind_assets.dataset.mixture_release import MixtureRelease
 from robomind_assets.lake import paths
 from robomind_assets.lake.read import differences
@@ -45,6 +46,7 @@ class Status:
     difference: differences.Difference | None = None
     assumed_fps: float | None = None
     hours: dict[str, float] = field(default_factory=dict)
+    compact: list[CompactSummary] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
         difference=differences.between(*(Release(warehouse, dataset, name) for name in compare)) if compare else None,
         assumed_fps=next((episode.fps for episode in episodes if episode.streams.fps_assumed), None),
         hours=_hours_by_task([episode for episode in episodes if episode.default]),
+        compact=summarise(episodes),
     )
 
 

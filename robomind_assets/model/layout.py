@@ -99,7 +99,7 @@ class Camera(Frozen):
 
     With an `encoding` of "video" each payload is a packet, which decodes only through its clip.
     Raw pixels are rows of interleaved channels unless `channels_first`. Raw depth is uint8 or little-endian uint16
-    unless `pixel_dtype` names another NumPy type.
+    unless `pixel_dtype` names another NumPy type. Compact video has the camera that it was made from as its `original`.
     """
 
     key: str
@@ -114,6 +114,7 @@ class Camera(Frozen):
     millimetres_per_unit: int = 1
     channels_first: bool = False
     pixel_dtype: str | None = None
+    original: "Camera | None" = None
 
     @property
     def name(self) -> str:
@@ -133,8 +134,15 @@ class Camera(Frozen):
         return self.encoding != "unknown"
 
     @property
+    def recorded_order(self) -> ColourOrder:
+        """That of the source's pictures, which compacting does not change."""
+        return (self.original or self).colour_order
+
+    @property
     def opposite_order(self) -> ColourOrder:
         """The order that would swap red and blue. "standard" is "rgb" for raw pixels and "bgr" for the rest."""
+        if self.original:
+            return self.original.opposite_order
         standard = "rgb" if self.encoding in ("raw", "packed") else "bgr"
         return "bgr" if (standard if self.colour_order == "standard" else self.colour_order) == "rgb" else "rgb"
 

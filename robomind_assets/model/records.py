@@ -101,6 +101,7 @@ class SettingsRow(Record):
     link: Annotated[bool, "Whether new episodes are linked or copied"]
     folders: Annotated[list[str], "The data folders that its sources were found in"]
     inferred: Annotated[bool, "Whether it was worked out from tables that were built before settings were stored"]
+    compact: Annotated[bool, "Whether colour pictures are stored as video"] = False
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,8 @@ class LedgerRow(Record):
     refused: Annotated[str, "Of that source and its settings; empty if it is to be tried again"] = ""
     unrendered: Annotated[list[str], "Written by version 0.1 only"] = field(default_factory=list)
     derived: Annotated[list[DerivedState], "The version of each derived column"] = field(default_factory=list)
+    compaction: Annotated[str, "How its pictures were compacted, as JSON; empty if they are exact"] = ""
+    originals: Annotated[str, "What was measured of the pictures as they were compacted, as JSON"] = ""
 
     def __post_init__(self) -> None:
         """Version 0.1 had fields of their own for actions and renditions. What they say moves to `derived`."""
@@ -294,6 +297,8 @@ class ReleasedEpisode(Record):
     renditions: Annotated[list[str], "Sizes stored, as HEIGHTxWIDTH"]
     other_instructions: Annotated[list[str], "Further wordings of the instruction"] = field(default_factory=list)
     own_columns: Annotated[str, "The user's own values for the episode by column name, as JSON"] = ""
+    compact_settings: Annotated[str, "Those that its pictures were compacted with, as JSON; empty if exact"] = ""
+    compact_psnr: Annotated[float | None, "Of a sample of its compact colour against the originals, in dB"] = None
 
     @property
     def streams(self) -> Layout:

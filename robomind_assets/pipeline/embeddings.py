@@ -44,7 +44,7 @@ class Embedding(Derivation):
     def version(self, episode: StoredEpisode) -> str:
         camera = self.camera(episode.streams)
         return digest(
-            METHOD, self.settings.model, self.settings.frames, self.settings.camera, camera and camera.colour_order
+            METHOD, self.settings.model, self.settings.frames, self.settings.camera, camera and camera.recorded_order
         )
 
     def outputs(self, layout: Layout, vectors: bool) -> dict[Column, list[Column]]:

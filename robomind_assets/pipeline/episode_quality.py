@@ -21,6 +21,7 @@ from robomind_assets.quality import pictures, signals
 from robomind_assets.quality.episode_findings import label_findings, length_findings, span_findings
 from robomind_assets.quality.measurements import MeasuredEpisode
 from robomind_assets.quality.motion_findings import MotionChecker
+from robomind_assets.quality.originals import Originals
 from robomind_assets.quality.signal_roles import signal_roles
 from robomind_assets.settings import DatasetSettings
 
@@ -177,7 +178,7 @@ def _measure_group(settings: DatasetSettings, group: Group[_Stale]) -> list[Meas
             # A linked source that is away leaves the version empty, and the next build tries again.
             with suppress(DamagedPicture):
                 clips = [group.clip(episode, camera) for camera in episode.streams.colour_cameras]
-                measured = pictures.measure_pictures(reader, clips, limits)
+                measured = pictures.measure_pictures(reader, clips, limits, Originals.parse(episode.ledger.originals))
                 known = replace(known, pictures_version=wanted.pictures, **measured)
         measurements.append(known)
     return measurements

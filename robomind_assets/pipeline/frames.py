@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from robomind_assets import formats
-from robomind_assets.execution.context import BuildContext, is_current
+from robomind_assets.execution.context import BuildContext, StoredEpisode, is_current
 from robomind_assets.execution.engines import WorkerDied, per_episode
 from robomind_assets.lake import columns
 from robomind_assets.lake.frames import Frames
 from robomind_assets.lake.paimon import CommitMessage
 from robomind_assets.lake.write import staging
 from robomind_assets.lake.write.ledger import Committer
-from robomind_assets.lake.write.unpacked import Notes
+from robomind_assets.lake.write.unpacked import Notes, Unpacked
+from robomind_assets.model.compaction import Compaction
 from robomind_assets.model.errors import BadEpisode, UnreadableEpisode
-from robomind_assets.model.layout import Episode
+from robomind_assets.model.layout import Episode, Layout
 from robomind_assets.model.records import EpisodeRow, LedgerRow, RawFile
+from robomind_assets.pipeline.compaction.episode import Compactor, NotEncodable
+from robomind_assets.pipeline.compaction.stored import compact_stored
 from robomind_assets.pipeline.derived.relink import relink
 from robomind_assets.pipeline.episodes import attempt, describe_episodes
 from robomind_assets.pipeline.sources.describing import CRASHED
@@ -33,6 +35,10 @@ from robomind_assets.settings import DatasetSettings
 # Small episodes share files, so that a table of many has few to sync, list and open.
 GROUP_BYTES = 256 * 2**20
 GROUP_ROWS = 8192
+STAYS_COMPACT = (
+    "It stays compact as it is, since only its source has the exact pictures. To change it, restore the source or "
+    "give the folder that it is now in with --data."
+)
 
 
 @dataclass(frozen=True)
@@ -42,16 +48,29 @@ class Ingested:
     relinked: int
     rejected: dict[str, str]
     link: bool
+    compact: bool
+    compacted: int
+    compacted_without_source: int
+    left_as_stored: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Job:
-    """An episode to store. `entry` is what the ledger has for it, and `copy` the frames that this may replace."""
+    """An episode to store. `entry` is what the ledger has for it, and `copy` the frames that this may replace.
+
+    `plan` says how to compact it. With `recode`, the stored frames are compact, and are wanted in another form.
+    """
 
     raw: RawFile
     row: EpisodeRow
     entry: LedgerRow | None = None
     copy: StoredCopy | None = None
+    plan: Compaction | None = None
+    recode: bool = False
+
+    @property
+    def stored_layout(self) -> Layout:
+        return self.plan.stored_layout(self.row.streams) if self.plan else self.row.streams
 
     @property
     def is_repeat(self) -> bool:
@@ -80,15 +99,16 @@ def store_frames(build: BuildContext) -> Ingested:
     rows = {row.episode_key: row for row in build.db.rows(EpisodeRow)}
     raw_files = {raw.episode_key: raw for raw in build.db.rows(RawFile)}
     frames = Frames.create(build.db, build.dataset_settings.vector_format)
-    link, stored = build.in_force.row.link, 0
+    link, compact, stored = build.in_force.row.link, build.in_force.row.compact, 0
     with build.committer() as committer:
         removed = _remove_outdated(committer, rows)
         jobs = _jobs(build, committer, rows, raw_files)
-        layouts = dict.fromkeys((job.row.streams, link and not job.raw.archive) for job in jobs)
+        layouts = dict.fromkeys((job.stored_layout, link and not job.raw.archive) for job in jobs)
         frames = frames.with_columns(
             build.db, (column for layout in layouts for column in columns.of_layout(*layout, frames.vectors))
         )
-        with build.progress.task("Linking frames" if link else "Copying frames", len(jobs)) as advance:
+        verb = "Compacting" if compact else "Linking" if link else "Copying"
+        with build.progress.task(f"{verb} frames", len(jobs)) as advance:
             work = partial(_stage, frames, build.dataset_settings, link, build.asked_to_copy)
             for batch, staged in per_episode(build.engine, work, _batches(jobs, build.engine.workers)):
                 if isinstance(staged, WorkerDied):
@@ -110,7 +130,12 @@ def store_frames(build: BuildContext) -> Ingested:
     if build.asked_to_copy and (linked := [entry for entry in after if entry.linked_path]):
         raise cannot_copy(len(linked), linked[0].episode_key, str(linked[0].refusal))
     rejected = {key: entry.rejection for key, entry in committer.rows.items() if entry.rejection}
-    return Ingested(stored, removed, relink(build, raw_files), rejected, link)
+    relinked = relink(build, raw_files)
+    compacted, unread = compact_stored(build)
+    without_source = sum(not raw_files[key].present for key in compacted)
+    outdated = (episode for episode in build.stored_episodes() if build.wants_recoded(episode))
+    left = {episode.episode_key: STAYS_COMPACT for episode in outdated} | unread
+    return Ingested(stored, removed, relinked, rejected, link, compact, len(compacted), without_source, left)
 
 
 def _remove_outdated(committer: Committer, rows: dict[str, EpisodeRow]) -> int:
@@ -138,9 +163,13 @@ def _jobs(
         again = (
             entry and raw.present and (entry.damaged or ((build.asked_to_copy or raw.archive) and entry.linked_path))
         )
-        if again or entry is None or not is_current(entry, row):
+        recode = bool(entry and entry.stored and build.wants_recoded(StoredEpisode(row, entry)))
+        has_source = raw.present and raw.fingerprint == row.fingerprint and not raw.rejection
+        if again or (recode and has_source) or entry is None or not is_current(entry, row):
             # Read the file that was described: if it has changed since, the source refuses it.
-            jobs.append(Job(replace(raw, fingerprint=row.fingerprint, frame_count=row.frame_count), row, entry))
+            described = replace(raw, fingerprint=row.fingerprint, frame_count=row.frame_count)
+            plan = Compaction.plan(build.compact_settings, row.streams)
+            jobs.append(Job(described, row, entry, plan=plan, recode=recode))
     replaced = episodes_with_frames((job.row for job in jobs), committer.rows)
     copies = stored_copies(build.db, replaced.values())
     return [replace(job, copy=copies.get(job.row.episode_key)) for job in jobs]
@@ -151,7 +180,8 @@ def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
     # An episode from an archive has its blob files already, and so is a group of its own.
     yield from ([job] for job in jobs if job.raw.archive)
     for job in (job for job in jobs if not job.raw.archive):
-        alike[job.row.streams.storage_version, tuple(camera.linkable for camera in job.row.streams.cameras)].append(job)
+        forms = tuple((camera.linkable, camera.is_video) for camera in job.stored_layout.cameras)
+        alike[job.row.streams.storage_version, forms].append(job)
     most_bytes = min(GROUP_BYTES, max(GROUP_BYTES // 16, sum(job.raw.size_bytes for job in jobs) // (2 * workers)))
     for similar in alike.values():
         batch: list[Job] = []
@@ -181,6 +211,14 @@ def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bo
                     for job in jobs:
                         entries.append(_write(writer, frames, job, settings, link))
                     staged.groups.append((writer.finish(), entries))
+            except NotEncodable as error:
+                # It then has other columns than the rest, and so a group of its own.
+                bad, job = len(entries), jobs[len(entries)]
+                parts += (
+                    jobs[:bad],
+                    [replace(job, plan=job.plan and job.plan.without(error.camera_key))],
+                    jobs[bad + 1 :],
+                )
             except BadEpisode as error:
                 bad = len(entries)
                 staged.without_new_frames.append(jobs[bad].rejected(error, link))
@@ -193,31 +231,50 @@ def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bo
 
 def _write(writer: staging.GroupWriter, frames: Frames, job: Job, settings: DatasetSettings, link: bool) -> LedgerRow:
     row, layout = job.row, job.row.streams
-    with _open(frames, job, settings) as episode:
+
+    def add(stored: Layout, episode: Episode) -> str:
         if job.copy:
             layout.recipe.apply(episode.signals)  # Frames are given up only for others that can be trained on.
-        digest = writer.add(row.episode_index or 0, layout, row.frame_count, episode)
+        return writer.add(row.episode_index or 0, stored, row.frame_count, episode)
+
+    entry = replace(job.new_entry(link), frame_count=row.frame_count)
+    if job.raw.archive:
+        unpacked, episode = _unpacked(frames, job)
+        add(unpacked.stored_layout(layout), episode)
+        digest = unpacked.raw.content_digest
+        entry = replace(entry, compaction=unpacked.compaction, originals=unpacked.originals)
+    else:
+        with formats.source(job.raw.format).read(job.raw, layout, row.frame_count, settings) as episode:
+            if job.plan:
+                compactor = Compactor(job.plan, layout, episode.pictures, row.frame_count)
+                add(compactor.layout, replace(episode, pictures=compactor.streams()))
+                digest, entry = (
+                    compactor.source_digest(episode),
+                    compactor.recorded(entry, settings.quality.black_level),
+                )
+            else:
+                digest = add(layout, episode)
     # A repair takes only a source with the very content that was stored: the source may be what is damaged.
     if job.is_repeat and job.copy and job.copy.episode.ledger.digest != digest and not _holds_copy(job, settings):
         raise BadEpisode("The source no longer holds what was stored.")
     linked = link and any(camera.linkable for camera in layout.cameras)
-    return replace(
-        job.new_entry(link), frame_count=row.frame_count, digest=digest, linked_path=job.raw.path if linked else None
-    )
+    return replace(entry, digest=digest, linked_path=job.raw.path if linked else None)
 
 
-def _open(frames: Frames, job: Job, settings: DatasetSettings) -> AbstractContextManager[Episode]:
-    if not job.raw.archive:
-        return formats.source(job.raw.format).read(job.raw, job.row.streams, job.row.frame_count, settings)
+def _unpacked(frames: Frames, job: Job) -> tuple[Unpacked, Episode]:
     unpacked = Notes(frames.table).load(job.raw)
     if unpacked is None or unpacked.episode is None or unpacked.raw.source_layout != job.row.source_layout:
         raise UnreadableEpisode(f"What was taken from {job.raw.archive} has been removed since. Build again.")
-    return nullcontext(unpacked.episode)
+    if unpacked.compaction and not unpacked.is_compacted_with(job.plan and job.plan.settings):
+        raise UnreadableEpisode(f"{job.raw.archive} was read under other compact settings than these. Build again.")
+    return unpacked, unpacked.episode
 
 
 def _is_unchanged(job: Job, settings: DatasetSettings, copy_links: bool, staged: Staged) -> bool:
     """A file that was only touched, copied or downloaded again is read once more, but not stored twice."""
-    if job.copy is None or (entry := job.copy.episode.ledger).damaged or (copy_links and entry.linked_path):
+    if job.copy is None or job.recode:
+        return False
+    if (entry := job.copy.episode.ledger).damaged or (copy_links and entry.linked_path):
         return False
     alike = (entry.storage_version, entry.frame_count) == (job.row.streams.storage_version, job.row.frame_count)
     if same := alike and (job.raw.content_digest == entry.digest or _holds_copy(job, settings)):

@@ -26,7 +26,7 @@ class Rendition(Derivation):
     quality: int
 
     def version(self, episode: StoredEpisode) -> str:
-        orders = [camera.colour_order for camera in episode.streams.cameras]
+        orders = [camera.colour_order for camera in episode.row.streams.cameras]
         return f"{size_name(self.size)} {digest('jpeg@1', self.quality, orders)}"
 
     def outputs(self, layout: Layout, vectors: bool) -> dict[Column, list[Column]]:

@@ -95,7 +95,7 @@ class UserFunction(Derivation):
 
     def has_inputs(self, episode: StoredEpisode) -> bool:
         derived = (Result.of(episode.ledger, other.name).signal for other in self.upstream)
-        return set(self.recorded_inputs) <= set(_inputs(episode.row.layout).names) and all(derived)
+        return set(self.recorded_inputs) <= set(_inputs(episode.layout).names) and all(derived)
 
     def try_out(self, options: storage.Options, group: Group[StoredEpisode]) -> Signal | None:
         """The column that the first sound episode's values call for."""
@@ -119,7 +119,7 @@ class UserFunction(Derivation):
 
     def _call(self, episode: StoredEpisode, workspace: Workspace) -> Any:
         function, arguments = workspace.prepared
-        read = _inputs(episode.row.layout).reader(episode, workspace)
+        read = _inputs(episode.layout).reader(episode, workspace)
         inputs = {name: read(name) for name in self.recorded_inputs}
         for signal in filter(None, (other.signal for other in self.upstream)):
             values = workspace.group.signals(episode, [signal])[signal.name]

@@ -1,5 +1,7 @@
 """What is stored of a measured episode, and how a finding is made from it."""
 
+import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +98,11 @@ def runs(mask: Array, min_length: int = 1) -> list[tuple[int, int]]:
 def repeats(same_as_next: Array) -> list[tuple[int, int]]:
     """The first and last frame of each stretch that shows one value."""
     return [(start, end + 1) for start, end in runs(same_as_next, MIN_FRAMES - 1)]
+
+
+def pictures_digest(spans: Sequence[Array]) -> str:
+    """Of the lengths and checksums in each colour camera's spans."""
+    return hashlib.sha256(b"".join(rows[:, 1:].tobytes() for rows in spans)).hexdigest()[:32] if spans else ""
 
 
 def is_switch(values: Array) -> bool:

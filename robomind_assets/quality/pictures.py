@@ -1,6 +1,5 @@
 """Measuring one episode's colour pictures. Stored lengths and checksums say where to look; few are decoded."""
 
-import hashlib
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,8 @@ import numpy as np
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader, UndecodablePicture
 from robomind_assets.model.layout import Array
 from robomind_assets.model.records import Span
-from robomind_assets.quality.measurements import MAX_SPANS, make_span, repeats, runs
+from robomind_assets.quality.measurements import MAX_SPANS, make_span, pictures_digest, repeats, runs
+from robomind_assets.quality.originals import Originals
 from robomind_assets.settings.quality import Quality
 
 THRESHOLDS = {"decode_all", "black_level"}
@@ -30,14 +30,31 @@ MIN_EQUAL_PACKETS = 8
 ROUNDING, CODING_NOISE = 1, 16
 
 
-def measure_pictures(reader: ClipReader, clips: Sequence[Clip], limits: Quality) -> dict[str, Any]:
+def measure_pictures(
+    reader: ClipReader, clips: Sequence[Clip], limits: Quality, originals: Originals | None = None
+) -> dict[str, Any]:
     """The picture columns of a `Measurement`. Raises DamagedPicture if the stored bytes cannot be had."""
-    checks = ((_VideoCheck if clip.camera.is_video else _PictureCheck)(reader, clip, limits) for clip in clips)
-    contents = b"".join(clip.spans[:, 1:].tobytes() for clip in clips)
-    return {
-        "picture_spans": [span for check in checks for span in check.spans()],
-        "pictures_digest": hashlib.sha256(contents).hexdigest()[:32] if clips else "",
-    }
+    spans: list[Span] = []
+    for clip in clips:
+        if originals and clip.camera.original:
+            spans += _spans_of_originals(reader, clip, limits, originals)
+        else:
+            spans += (_VideoCheck if clip.camera.is_video else _PictureCheck)(reader, clip, limits).spans()
+    digest = originals.digest if originals else pictures_digest([clip.spans for clip in clips])
+    return {"picture_spans": spans, "pictures_digest": digest}
+
+
+def _spans_of_originals(reader: ClipReader, clip: Clip, limits: Quality, originals: Originals) -> Iterator[Span]:
+    """Only a new `black_level` needs the video, which keeps a picture's brightness."""
+    key = clip.camera.key
+    if originals.black_level == limits.black_level:
+        for black in (stretch for stretch in originals.black if stretch.camera == key):
+            yield make_span(FAULTS[BLACK], key, black.start, black.end, black.brightness)
+    else:
+        yield from (span for span in _VideoCheck(reader, clip, limits).spans() if span["kind"] == FAULTS[BLACK])
+    for frozen in originals.frozen:
+        if frozen.camera == key and frozen.brightness >= limits.black_level:
+            yield make_span("frozen_picture", key, frozen.start, frozen.end)
 
 
 class _PictureCheck:

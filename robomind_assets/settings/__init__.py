@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from robomind_assets import storage
+from robomind_assets.model.compaction import CompactSettings
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import EMBEDDING, FINDING_KINDS
 from robomind_assets.settings.base import ONE_OR_MORE, Section, Side, Size, Strings, one_of, parse_size
@@ -64,6 +65,12 @@ def as_size(size: object) -> tuple[int, int] | None:
         raise RobomindError(f'The image size is {size!r}. Give (height, width) or "224x224", up to 8192.') from None
 
 
+def _refuse_two_modes(table: Any) -> Any:
+    if table.link and table.compact:
+        raise ValueError("`link` and `compact` are both true, but pictures are either linked or compacted; choose one")
+    return table
+
+
 class DatasetSettings(Robot):
     """One `[datasets.NAME]` table. The keys of `Robot` override the built-in robot, or describe a new one."""
 
@@ -72,6 +79,11 @@ class DatasetSettings(Robot):
     format: str | None = None
     robot: str | None = None
     link: bool | None = None
+    compact: bool | None = None
+    compact_crf: Annotated[int, Field(ge=1, le=51)] = 24
+    compact_keyframe_interval: Annotated[int, Field(ge=1, le=250)] = 8
+    compact_size: Size | None = None
+    compact_depth: bool = True
     vector_format: Literal["parquet", "vortex"] | None = None
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
     renditions: Annotated[tuple[Rendition, ...], ONE_OR_MORE] = ()
@@ -85,6 +97,8 @@ class DatasetSettings(Robot):
     benchmark: Benchmark = Benchmark()
 
     _code_folder: str | None = PrivateAttr(None)
+
+    _check_mode = model_validator(mode="after")(_refuse_two_modes)
 
     @model_validator(mode="after")
     def _check_format(self) -> Self:
@@ -103,6 +117,16 @@ class DatasetSettings(Robot):
         for kind in (*self.quality.ignore, *self.curation.exclude_findings):
             one_of("finding", kind, (*FINDING_KINDS, *names[len(self.columns) :]))
         return self
+
+    @property
+    def compact_settings(self) -> CompactSettings:
+        """What compacting would use, whether or not it is asked for."""
+        return CompactSettings(
+            crf=self.compact_crf,
+            keyframe_interval=self.compact_keyframe_interval,
+            size=self.compact_size,
+            depth=self.compact_depth,
+        )
 
     @property
     def functions(self) -> dict[str, str]:
@@ -138,6 +162,7 @@ class Settings(Section):
     commit_seconds: NonNegativeFloat = 30
     wait_seconds: NonNegativeFloat = 600
     link: bool | None = None
+    compact: bool | None = None
     prune: Annotated[bool | Strings, Field(union_mode="left_to_right")] = False
     datasets: dict[Annotated[str, StringConstraints(pattern=DATASET_NAME)], DatasetSettings] = Field(
         default_factory=dict
@@ -148,6 +173,7 @@ class Settings(Section):
 
     _file: str | None = PrivateAttr(None)
     _code_folders: dict[str, str] = PrivateAttr(default_factory=dict)
+    _check_mode = model_validator(mode="after")(_refuse_two_modes)
 
     @property
     def file(self) -> str | None:
@@ -182,6 +208,9 @@ def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Sett
     given |= {key: storage.absolute(given[key] or ".", key == "data") for key in ("data", "warehouse") if key in given}
     if "ray_address" in given:
         given.setdefault("engine", "ray")
+    for mode, other in (("link", "compact"), ("compact", "link")):
+        if given.get(mode):
+            given.setdefault(other, None)  # An argument's mode replaces the file's.
     file = find_file(config, given.get("data"))
     written = _read(file) if file else Settings()
     folder = file.parent if file else Path()

@@ -48,7 +48,7 @@ def episodes(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.
 
 @dataset_asset(deps=["episodes"], checks=metadata.NO_REJECTIONS)
 def frames(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Result:
-    """One row is one frame: every signal at its own precision, and every picture byte for byte or by link."""
+    """One row is one frame: every signal at its own precision, and every picture copied, linked or compact."""
     ingested = robomind.stage(context, store_frames)
     run = robomind.open(context)
     stored = run.stored_episodes()
@@ -59,10 +59,12 @@ def frames(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Re
         sum(each.frame_count for each in stored),
         [metadata.no_rejections(ingested.rejected)],
         digest([each.ledger.digest for each in stored]),
-        mode="link" if ingested.link else "copy",
+        mode="compact" if ingested.compact else "link" if ingested.link else "copy",
         episodes_stored=ingested.stored,
         episodes_removed=ingested.removed,
         episodes_relinked=ingested.relinked,
+        episodes_compacted=ingested.compacted,
+        episodes_left_as_stored=len(ingested.left_as_stored),
         preview=picture and metadata.picture(picture),
         **metadata.lineage(
             {"episode_index": [("episodes", "episode_index")], "frame_index": [("episodes", "frame_count")]}

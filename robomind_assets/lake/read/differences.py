@@ -14,7 +14,8 @@ LABELS = ("task", "instruction", "other_instructions", "description", "split", "
 class Difference:
     """Episode keys. `replaced` have other frames; `reinterpreted` have another action recipe or colour order.
 
-    `rederived` have other derived columns, or other versions of them.
+    `rederived` have other derived columns, or other versions of them. `recoded` have been compacted, made exact
+    again, or compacted under other settings.
     """
 
     added: list[str]
@@ -30,6 +31,7 @@ class Difference:
     relinked: list[str]
     rechecked: list[str]
     rejected: list[str]
+    recoded: list[str]
 
 
 def between(old: Release, new: Release) -> Difference:
@@ -47,7 +49,7 @@ def between(old: Release, new: Release) -> Difference:
         added=[key for key in after if key not in before],
         removed=[key for key in before if key not in after],
         replaced=changed("digest"),
-        reinterpreted=where(lambda was, now: was.digest == now.digest and _recorded(was) != _recorded(now)),
+        reinterpreted=where(lambda was, now: _frames(was) == _frames(now) and _recorded(was) != _recorded(now)),
         rederived=where(lambda was, now: was.streams.derived_signals != now.streams.derived_signals),
         relabelled=changed(*LABELS),
         excluded=where(lambda was, now: was.excluded is None and now.excluded is not None),
@@ -57,6 +59,7 @@ def between(old: Release, new: Release) -> Difference:
         relinked=changed("linked_path"),
         rechecked=changed("findings"),
         rejected=[key for key in new.rejected["episode_key"].to_pylist() if key not in refused],
+        recoded=changed("compact_settings"),
     )
 
 
@@ -71,6 +74,10 @@ def since_previous(release: Release) -> tuple[str, Difference] | None:
     except Exception:  # The new release may be there to repair it. Naming the damage is for `verify`.
         return None
     return old.name, between(old, release)
+
+
+def _frames(row: ReleasedEpisode) -> tuple[str, str]:
+    return row.digest, row.compact_settings
 
 
 def _recorded(row: ReleasedEpisode) -> str:

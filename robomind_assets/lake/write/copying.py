@@ -1,25 +1,34 @@
 """Writing stored episodes into another table, with every picture and every derived column. Nothing is decoded."""
 
-from collections.abc import Iterator
-from typing import cast, get_args
+from collections.abc import Iterator, Mapping
+from typing import Protocol, TypeVar, cast, get_args
 
 import numpy as np
 
 from robomind_assets.lake import columns
 from robomind_assets.lake.columns import Column, Role
-from robomind_assets.lake.frames import Frames, Group
+from robomind_assets.lake.frames import Frames, Group, Stored
 from robomind_assets.lake.paimon import CommitMessage
 from robomind_assets.lake.write import staging
 from robomind_assets.media.clips import NO_PICTURE, Clip, ClipReader
-from robomind_assets.model.layout import FittedSize, Payload, PictureStream
-from robomind_assets.model.records import ReleasedEpisode
+from robomind_assets.model.layout import FittedSize, Layout, Payload, PictureStream
 
 PICTURES_AT_ONCE = 256
 # The writer makes these anew from the pictures themselves.
 PICTURE_ROLES = ("picture", "link", "crc32", "track")
 
 
-def value_columns(group: Group[ReleasedEpisode]) -> dict[str, Column]:
+class Copyable(Stored, Protocol):
+    @property
+    def episode_index(self) -> int: ...
+    @property
+    def renditions(self) -> list[str]: ...
+
+
+E = TypeVar("E", bound=Copyable)
+
+
+def value_columns(group: Group[E]) -> dict[str, Column]:
     """The group's signals, arrays and derived values, by their names in its table."""
     written = {name for file in group.files for name in file.write_cols}
     found = {}
@@ -30,9 +39,9 @@ def value_columns(group: Group[ReleasedEpisode]) -> dict[str, Column]:
     return found
 
 
-def columns_needed(group: Group[ReleasedEpisode]) -> list[Column]:
-    """In the order that the group's own table has them."""
-    layout = group.episodes[0].streams
+def columns_needed(group: Group[E], layout: Layout | None = None) -> list[Column]:
+    """In the order that the group's own table has them. `layout` is the one to be written, if not the group's own."""
+    layout = layout or group.episodes[0].streams
     renditions = [
         column(camera, size)
         for size in _sizes(group)
@@ -44,27 +53,42 @@ def columns_needed(group: Group[ReleasedEpisode]) -> list[Column]:
     return sorted(needed, key=lambda column: places.get(group.frames.names.find(column), len(places)))
 
 
-def copy_group(target: Frames, reader: ClipReader, group: Group[ReleasedEpisode]) -> CommitMessage:
+def copy_group(target: Frames, reader: ClipReader, group: Group[E]) -> CommitMessage:
     """Stage the group's episodes, in their order, as one new group. Linked pictures are copied too."""
-    values, sizes = value_columns(group), _sizes(group)
     with staging.new_group(target, link=False) as writer:
         for episode in group.episodes:
-            writer.add_indexes(episode.episode_index, episode.frame_count)
-            for column, rows in zip(values.values(), group.read(episode, list(values)), strict=True):
-                writer.add_values(column, rows.combine_chunks())
-            for camera in episode.streams.cameras:
-                clip = group.clip(episode, camera)
-                stream = PictureStream(clip.file, _payloads(reader, clip), clip.stored_track)
-                writer.add_pictures(camera, stream, episode.frame_count)
-                for size in sizes if camera.kind == "colour" else ():
-                    made = columns.size_name(size) in episode.renditions
-                    payloads = _payloads(reader, group.clip(episode, camera, size)) if made else None
-                    stream = PictureStream(clip.file, payloads or [None] * episode.frame_count)
-                    writer.add_pictures(camera.rendition(size), stream, episode.frame_count, size)
+            copy_episode(writer, reader, group, episode, episode.streams, picture_streams(reader, group, episode))
         return writer.finish()
 
 
-def _sizes(group: Group[ReleasedEpisode]) -> list[FittedSize]:
+def picture_streams(reader: ClipReader, group: Group[E], episode: E) -> dict[str, PictureStream]:
+    clips = {camera.key: group.clip(episode, camera) for camera in episode.streams.cameras}
+    return {key: PictureStream(clip.file, _payloads(reader, clip), clip.stored_track) for key, clip in clips.items()}
+
+
+def copy_episode(
+    writer: staging.GroupWriter,
+    reader: ClipReader,
+    group: Group[E],
+    episode: E,
+    layout: Layout,
+    pictures: Mapping[str, PictureStream],
+) -> None:
+    """Write the episode's values and renditions, with these pictures for the cameras of `layout`."""
+    values, sizes = value_columns(group), _sizes(group)
+    writer.add_indexes(episode.episode_index, episode.frame_count)
+    for column, rows in zip(values.values(), group.read(episode, list(values)), strict=True):
+        writer.add_values(column, rows.combine_chunks())
+    for camera in layout.cameras:
+        writer.add_pictures(camera, pictures[camera.key], episode.frame_count)
+        for size in sizes if camera.kind == "colour" else ():
+            made = columns.size_name(size) in episode.renditions
+            payloads = _payloads(reader, group.clip(episode, camera, size)) if made else None
+            stream = PictureStream("", payloads or [None] * episode.frame_count)
+            writer.add_pictures(camera.rendition(size), stream, episode.frame_count, size)
+
+
+def _sizes(group: Group[E]) -> list[FittedSize]:
     names = sorted({name for episode in group.episodes for name in episode.renditions})
     return list(map(columns.parse_size_name, names))
 

@@ -132,7 +132,7 @@ def _copy_pictures(blob: BlobFile, camera: Camera, stream: PictureStream) -> tup
     """The pictures' spans in their source, and the checksums of what is stored."""
     spans, checksums = [], []
     for payload in stream.payloads:
-        span = _span(payload)
+        span = span_of(payload)
         data, checksum = None if payload is None else payload.data, span[2]
         if data is not None and payloads.encoding_of(data, camera) == "raw":
             data = payloads.pack(payloads.raw_pixels(data, camera))
@@ -159,14 +159,15 @@ def survey(layout: Layout, episode: Episode) -> list[Array]:
     return [_survey(episode.pictures[camera.key]) for camera in layout.cameras]
 
 
-def _span(payload: Payload | None) -> tuple[int, int, int]:
+def span_of(payload: Payload | None) -> tuple[int, int, int]:
+    """A picture's offset in its source, its length and its checksum."""
     if payload is None:
         return -1, NO_PICTURE, 0
     return -1 if payload.offset is None else payload.offset, len(payload.data), payloads.checksum(payload.data)
 
 
 def _survey(stream: PictureStream) -> Array:
-    return np.array([_span(payload) for payload in stream.payloads], np.int64).reshape(-1, 3)
+    return np.array([span_of(payload) for payload in stream.payloads], np.int64).reshape(-1, 3)
 
 
 def content_digest(layout: Layout, episode: Episode, spans: list[Array], link: bool) -> str:

@@ -31,7 +31,7 @@ from robomind_assets.settings import Settings
 R = TypeVar("R", RawFile, EpisodeRow, LedgerRow, QualityRow)
 
 # These are about the original's files.
-LEFT_BEHIND = ("path", "link", "labels")
+LEFT_BEHIND = ("path", "link", "compact", "labels")
 
 
 def ledger_entries(release: Release, episodes: Sequence[ReleasedEpisode]) -> dict[str, LedgerRow]:
@@ -58,7 +58,9 @@ def ledger_entries(release: Release, episodes: Sequence[ReleasedEpisode]) -> dic
 def copy_records(release: Release, episodes: Sequence[ReleasedEpisode], target: Database) -> None:
     keys, rows = {episode.episode_key for episode in episodes}, _tagged(release, EpisodeRow, episodes)
     sheet = _write_sheet(target, episodes, {row.episode_key: row for row in rows})
-    target.replace(SettingsRow, [SettingsRow(_settings(release, episodes, sheet), None, False, [], False)])
+    # A copy of exact pictures is never compacted unasked, whatever the original has become since.
+    compact = all(episode.compact_settings for episode in episodes)
+    target.replace(SettingsRow, [SettingsRow(_settings(release, episodes, sheet), None, False, [], False, compact)])
     target.replace(EpisodeRow, rows)
     target.replace(Measurement, [row for row in release.database.rows(Measurement) if row.episode_key in keys])
     findings = History(release.database, QualityRow.table).tag(release.name)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.lake.columns import size_name
 from robomind_assets.lake.write import ledger
+from robomind_assets.model.compaction import Compaction
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import CameraSize, EpisodeRow, Finding, QualityRow, RejectedEpisode, ReleasedEpisode
 from robomind_assets.pipeline import near_duplicates, user_columns
@@ -16,6 +17,7 @@ from robomind_assets.pipeline.curation.rules import curate
 from robomind_assets.pipeline.curation.statistics_version import version_of_statistics
 from robomind_assets.pipeline.derived import results
 from robomind_assets.pipeline.renditions import renditions_of
+from robomind_assets.quality.originals import Originals
 
 DAMAGED = "Its stored frames are damaged, and its source is missing or has changed. Restore it, then build again."
 
@@ -96,7 +98,8 @@ def _split_complete_and_rejected(build: BuildContext) -> tuple[list[StoredEpisod
 
 def released(build: BuildContext, episode: StoredEpisode, findings: list[Finding]) -> ReleasedEpisode:
     row, entry = episode.row, episode.ledger
-    layout, own_values = results.in_release(row.layout, entry, build.dataset_settings)
+    layout, own_values = results.in_release(episode.layout, entry, build.dataset_settings)
+    compaction, originals = Compaction.parse(entry.compaction), Originals.parse(entry.originals)
     return ReleasedEpisode(
         episode_key=row.episode_key,
         episode_index=row.episode_index or 0,
@@ -122,6 +125,8 @@ def released(build: BuildContext, episode: StoredEpisode, findings: list[Finding
         digest=entry.digest,
         linked_path=entry.linked_path,
         renditions=[size_name(made.size) for made in renditions_of(build.dataset_settings) if made.is_made(episode)],
+        compact_settings=compaction.settings.model_dump_json() if compaction else "",
+        compact_psnr=originals.psnr if originals else None,
     )
 
 

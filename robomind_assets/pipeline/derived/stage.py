@@ -107,7 +107,7 @@ def _prepared(derivation: Derivation) -> object:
 
 
 def layouts_of(episodes: Sequence[StoredEpisode]) -> list[Layout]:
-    return list(map(Layout.parse, dict.fromkeys(episode.row.layout for episode in episodes)))
+    return list(map(Layout.parse, dict.fromkeys(episode.layout for episode in episodes)))
 
 
 def _definitions(derivation: Derivation, layouts: Sequence[Layout]) -> list[dict[str, Any]]:

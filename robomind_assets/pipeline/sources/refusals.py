@@ -57,7 +57,7 @@ def check_sources(
         if by_settings or elsewhere or not stored:
             raise _none_usable(build, len(listed), listed[0].name, str(listed[0].rejection))
     _refuse_wrong_corrections(build, after, stored)
-    if build.asked_to_copy:
+    if build.asked_to_copy or build.compact_asked:
         linked = (raw for raw in after if raw.episode_key in stored and stored[raw.episode_key].ledger.linked_path)
         if unusable := {raw.episode_key: raw for raw in linked if not raw.present or raw.rejection}:
             key, raw = next(iter(unusable.items()))

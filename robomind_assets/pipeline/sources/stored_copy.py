@@ -65,7 +65,7 @@ class StoredCopy:
 
     def looks_like(self, survey: Survey, settings: DatasetSettings) -> bool:
         """Whether the source's videos show the same pictures, as when a tool has encoded them again."""
-        cameras = self.episode.streams.cameras
+        cameras = self.episode.row.streams.cameras
         if not cameras or not all(camera.is_video for camera in cameras):
             return False
         reader, frames = ClipReader(settings.storage_options), [self.episode.frame_count // 2]

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from robomind_assets.dataset.compact_summary import summarise
 from robomind_assets.dataset.own_columns import own_values
 from robomind_assets.lake.read import differences
 from robomind_assets.lake.read.release import Release
@@ -58,6 +59,7 @@ def write_page(
         sampled=sampled,
         lag_seconds=lag_seconds,
         colour_samples=assumptions.colour_samples(ranked, recordings),
+        compact=summarise(ranked),
         assumed_rate=assumptions.assumed_rate(ranked),
         settings_table=heading(release.dataset),
         rejected=release.rejected.slice(0, MAX_ROWS_SHOWN).to_pylist(),

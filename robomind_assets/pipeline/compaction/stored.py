@@ -1,0 +1,104 @@
+"""Compacting episodes that are copied or linked, from their stored frames. Their derived columns go with them."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from robomind_assets.execution.context import BuildContext, StoredEpisode
+from robomind_assets.lake.columns import size_name
+from robomind_assets.lake.frames import DamagedFile, Frames, Group
+from robomind_assets.lake.paimon import CommitMessage
+from robomind_assets.lake.write import copying, staging
+from robomind_assets.media.clips import ClipReader, DamagedPicture
+from robomind_assets.model.compaction import Compaction
+from robomind_assets.model.records import RENDITION, LedgerRow
+from robomind_assets.pipeline.compaction.episode import Compactor, NotEncodable
+from robomind_assets.pipeline.renditions import renditions_of
+from robomind_assets.settings import DatasetSettings
+from robomind_assets.storage.outages import raise_if_outage
+
+
+@dataclass(frozen=True)
+class _Exact(StoredEpisode):
+    """An episode to compact, with the sizes of its renditions that are still wanted."""
+
+    plan: Compaction
+    renditions: list[str]
+
+    @property
+    def episode_index(self) -> int:
+        return self.row.episode_index or 0
+
+
+@dataclass
+class _Staged:
+    groups: list[tuple[CommitMessage, list[LedgerRow]]] = field(default_factory=list)
+    unread: dict[str, str] = field(default_factory=dict)
+
+
+def compact_stored(build: BuildContext) -> tuple[list[str], dict[str, str]]:
+    """The keys of the episodes that were compacted, and why each of those that stay as they are could not be read."""
+    if build.compact_settings is None:
+        return [], {}
+    renditions = renditions_of(build.dataset_settings)
+    exact = [
+        _Exact(
+            episode.row, episode.ledger, plan, [size_name(made.size) for made in renditions if made.is_made(episode)]
+        )
+        for episode in build.stored_episodes()
+        if not episode.ledger.compaction and (plan := Compaction.plan(build.compact_settings, episode.streams))
+    ]
+    if not exact:
+        return [], {}
+    frames, unread = Frames.open(build.db), {}
+    groups = frames.groups(exact)
+    layouts = ((group, group.episodes[0].plan.stored_layout(group.episodes[0].streams)) for group in groups)
+    frames = frames.with_columns(build.db, (column for pair in layouts for column in copying.columns_needed(*pair)))
+    with build.committer() as committer:
+        work = partial(_compact_group, frames, build.dataset_settings)
+        for _, staged in build.map_groups("Compacting stored frames", work, groups):
+            for message, entries in staged.groups:
+                committer.append(message, entries)
+            unread |= staged.unread
+            committer.commit_if_due()
+    return [episode.episode_key for episode in exact if episode.episode_key not in unread], unread
+
+
+def _compact_group(target: Frames, settings: DatasetSettings, group: Group[_Exact]) -> _Staged:
+    """An episode that fails spoils the files so far, so those before it are written again."""
+    staged, reader, parts = _Staged(), ClipReader(settings.storage_options), [group.episodes]
+    try:
+        while parts:
+            episodes, entries = parts.pop(0), []
+            if not episodes:
+                continue
+            try:
+                with staging.new_group(target, link=False) as writer:
+                    for episode in episodes:
+                        entries.append(_write(writer, reader, group, episode, settings))
+                    staged.groups.append((writer.finish(), entries))
+            except NotEncodable as error:
+                bad = episodes[len(entries)]
+                alone = [replace(bad, plan=bad.plan.without(error.camera_key))]
+                parts += episodes[: len(entries)], alone, episodes[len(entries) + 1 :]
+            except (DamagedPicture, DamagedFile) as error:
+                raise_if_outage(error)
+                staged.unread[episodes[len(entries)].episode_key] = str(error)
+                parts += episodes[: len(entries)], episodes[len(entries) + 1 :]
+    except BaseException:
+        target.table.discard(message for message, _ in staged.groups)
+        raise
+    return staged
+
+
+def _write(
+    writer: staging.GroupWriter, reader: ClipReader, group: Group[_Exact], episode: _Exact, settings: DatasetSettings
+) -> LedgerRow:
+    source = episode.streams
+    compactor = Compactor(episode.plan, source, copying.picture_streams(reader, group, episode), episode.frame_count)
+    copying.copy_episode(writer, reader, group, episode, compactor.layout, compactor.streams())
+    carried = [RENDITION + size for size in episode.renditions]
+    derived = [
+        state for state in episode.ledger.derived if not state["name"].startswith(RENDITION) or state["name"] in carried
+    ]
+    entry = replace(episode.ledger, linked_path=None, derived=derived)
+    return compactor.recorded(entry, settings.quality.black_level)
