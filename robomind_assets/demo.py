@@ -120,7 +120,7 @@ def _write_franka_archive(root: Path) -> None:
             signals, pictures = {"puppet/joint_position": joints}, {"observations/rgb_images/camera_top": jpegs}
             archive.add(write_episode(Path(scratch, name), signals, pictures), name)
     (root / FRANKA).mkdir(parents=True)
-    half = packed.tell() // 2
+    half = (packed.tell() + 1) // 2  # Only the last part may be shorter.
     (root / FRANKA / f"{task}.tar.gz.part-aa").write_bytes(packed.getvalue()[:half])
     (root / FRANKA / f"{task}.tar.gz.part-ab").write_bytes(packed.getvalue()[half:])
 
