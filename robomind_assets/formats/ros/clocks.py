@@ -23,7 +23,7 @@ def sample_times(topics: Sequence[Timed], choice: str | None) -> list[Array]:
     shared = len(stamped) == len(topics) and max(stamped) - min(stamped) <= LONGEST_DELAY
     times = []
     for topic, delay in zip(topics, delays, strict=True):
-        received, stamps = np.asarray(topic.received), np.asarray(topic.stamps)
+        received, stamps = np.asarray(topic.received), topic.stamps()
         if delay is not None and (choice == "header" or shared or abs(delay) <= LONGEST_DELAY):
             times.append(np.where(stamps > 0, stamps, received - delay))
         else:
@@ -33,7 +33,7 @@ def sample_times(topics: Sequence[Timed], choice: str | None) -> list[Array]:
 
 def _usual_delay(topic: Timed) -> int | None:
     """None if the topic has no stamps, or the same one throughout."""
-    stamps = np.asarray(topic.stamps)
+    stamps = topic.stamps()
     given = stamps > 0
     if not given.any() or (given.sum() > 1 and not np.ptp(stamps[given])):
         return None

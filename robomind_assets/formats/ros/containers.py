@@ -4,6 +4,7 @@ They are walked record by record, not through their indexes: a killed recorder l
 messages takes more memory than the rest of a build.
 """
 
+import os
 from collections.abc import Callable
 from typing import IO, NamedTuple, Protocol, TypeAlias
 
@@ -51,8 +52,7 @@ class MessageReader:
 
     def read(self, chunk: int, offset: int, length: int) -> bytes:
         if chunk == IN_FILE:
-            self._file.seek(offset)
-            return self._file.read(length)
+            return os.pread(self._file.fileno(), length, offset)
         if self._unpacked[0] != chunk:
             self._file.seek(chunk)
             self._unpacked = (chunk, self._unpack())

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import struct
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -19,7 +18,7 @@ JOINT_STATE, TRAJECTORY = "sensor_msgs/msg/JointState", "trajectory_msgs/msg/Joi
 IMAGE, COMPRESSED_IMAGE, TEXT = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
 ENCODINGS = ("ros1", "cdr")
 # In both encodings, a header's stamp follows the first four bytes.
-STAMP_BYTES, STAMPS = 12, {"little": struct.Struct("<4xiI"), "big": struct.Struct(">4xiI")}
+STAMP_BYTES = 12
 # By an Image's encoding: the type of a sample, the number of channels, and which of them are red, green and blue.
 PIXELS: dict[str, tuple[str, int, slice]] = {
     "rgb8": ("u1", 3, slice(3)),
@@ -64,11 +63,12 @@ def decode(topic: Topic, data: bytes) -> Any:
     return decoder(topic.type, topic.encoding, topic.definition)(data)
 
 
-def stamp(topic: Topic, start: bytes) -> int:
-    """Of a message that begins with a header."""
-    order = "big" if topic.encoding == "cdr" and not start[1] & 1 else "little"
-    seconds, nanoseconds = STAMPS[order].unpack_from(start)
-    return int(seconds * 10**9 + nanoseconds)
+def stamps(topic: Topic, starts: bytearray) -> Array:
+    """In nanoseconds, from the first `STAMP_BYTES` of each of some messages that begin with a header."""
+    words = np.frombuffer(starts, "<i4").reshape(-1, 3)
+    is_big_endian = (words[:, :1] & 0x100 == 0) & (topic.encoding == "cdr")
+    seconds, nanoseconds = np.where(is_big_endian, words[:, 1:].byteswap(), words[:, 1:]).T
+    return np.asarray(seconds.astype(np.int64) * 10**9 + nanoseconds.astype(np.uint32))
 
 
 def has_header(message: Any) -> bool:
@@ -126,8 +126,7 @@ def picture(topic: Topic, message: Any) -> Array | memoryview:
     if topic.type == COMPRESSED_IMAGE:
         if message.format.startswith("32FC1"):
             raise _unreadable_pictures(topic, message.format)
-        data: memoryview = message.data.data
-        return data[DEPTH_HEADER:] if data[DEPTH_HEADER : DEPTH_HEADER + 8] == payloads.PNG_START else data
+        return without_depth_header(message.data.data)
     if message.encoding not in PIXELS:
         raise _unreadable_pictures(topic, message.encoding)
     kind, channels, order = PIXELS[message.encoding]
@@ -135,6 +134,10 @@ def picture(topic: Topic, message: Any) -> Array | memoryview:
     rows = message.data.reshape(message.height, message.step)[:, : message.width * channels * dtype.itemsize]
     pixels: Array = rows.view(dtype).reshape(message.height, message.width, channels)[..., order]
     return pixels.astype(kind, copy=False)
+
+
+def without_depth_header(data: memoryview) -> memoryview:
+    return data[DEPTH_HEADER:] if data[DEPTH_HEADER : DEPTH_HEADER + 8] == payloads.PNG_START else data
 
 
 def _unreadable_pictures(topic: Topic, encoding: str) -> BadEpisode:

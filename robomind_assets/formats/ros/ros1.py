@@ -2,8 +2,12 @@
 
 import bz2
 import io
+import os
 import struct
-from typing import IO
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+from typing import IO, Any
 
 import lz4.frame
 
@@ -24,9 +28,10 @@ MAGIC = b"#ROSBAG V2.0\n"
 MESSAGE, CHUNK, CONNECTION = b"\x02", b"\x05", b"\x07"
 LENGTH, TIME = struct.Struct("<I"), struct.Struct("<II")
 LONGEST_HEADER = 2**16
-# Nearly every record is a message whose header has just these three fields, and finding them is faster than parsing it.
+# Nearly every record is a message whose header has just these three fields, in an order that its writer chose.
 MESSAGE_FIELD, CONNECTION_FIELD, TIME_FIELD = b"\x04\0\0\0op=\x02", b"\x09\0\0\0conn=", b"\x0d\0\0\0time="
 MESSAGE_HEADER_SIZE, MESSAGE_HEAD_BYTES = LENGTH.pack(38), 46
+WINDOW_BYTES = 2**12
 
 
 class Ros1Bag:
@@ -62,7 +67,7 @@ class Ros1Bag:
         while position < end:
             head = stream.read(MESSAGE_HEAD_BYTES)
             if head.startswith(MESSAGE_HEADER_SIZE) and MESSAGE_FIELD in head and len(head) == MESSAGE_HEAD_BYTES:
-                position = self._pass_on(stream, head, position + MESSAGE_HEAD_BYTES, end, chunk)
+                position = stream.seek(self._pass_on_run(stream, head, position, end, chunk))
                 continue
             stream.seek(position)
             header, length = _record(stream)
@@ -78,8 +83,10 @@ class Ros1Bag:
             if start + length > end:
                 raise EndsEarly
             if kind == MESSAGE:
-                head = CONNECTION_FIELD + header[b"conn"] + TIME_FIELD + header[b"time"] + LENGTH.pack(length)
-                self._pass_on(stream, head, start, end, chunk)
+                refuse_oversize(length)
+                sink, (seconds, nanoseconds) = self._sinks[header[b"conn"]], TIME.unpack(header[b"time"])
+                data = stream.read(min(length, sink.wanted_bytes))
+                sink.add(seconds * 10**9 + nanoseconds, data, chunk, start, length)
             elif kind == CONNECTION:
                 refuse_oversize(length)
                 fields = _fields(stream.read(length))
@@ -89,17 +96,31 @@ class Ros1Bag:
                 self._sinks[header[b"conn"]] = sink_for(topic)
             position = stream.seek(start + length)
 
-    def _pass_on(self, stream: IO[bytes], head: bytes, start: int, end: int, chunk: int) -> int:
-        """The message after this header, whose fields come in any order. Returns where the next record starts."""
-        length = int.from_bytes(head[-4:], "little")
-        if start + length > end:
-            raise EndsEarly
-        refuse_oversize(length)
-        at = head.index(CONNECTION_FIELD) + len(CONNECTION_FIELD)
-        seconds, nanoseconds = TIME.unpack_from(head, head.index(TIME_FIELD) + len(TIME_FIELD))
-        sink = self._sinks[head[at : at + 4]]
-        sink.add(seconds * 10**9 + nanoseconds, stream.read(min(length, sink.wanted_bytes)), chunk, start, length)
-        return stream.seek(start + length)
+    def _pass_on_run(self, stream: IO[bytes], head: bytes, position: int, end: int, chunk: int) -> int:
+        """The messages from here on whose headers are laid out as this one is. Returns where the next record starts."""
+        unpack, labels, in_order = _header_layout(head)
+        read_at = partial(os.pread, stream.fileno()) if chunk == IN_FILE else partial(_read_at, stream)
+        sinks, window, window_start = self._sinks, b"", position
+        while position < end:
+            at = position - window_start
+            if at + MESSAGE_HEAD_BYTES > len(window):
+                window, window_start, at = read_at(WINDOW_BYTES, position), position, 0
+                if len(window) < MESSAGE_HEAD_BYTES:
+                    break
+            first, second, third, connection, seconds, nanoseconds, length = in_order(unpack(window, at))
+            if (first, second, third) != labels:
+                break
+            start, at = position + MESSAGE_HEAD_BYTES, at + MESSAGE_HEAD_BYTES
+            if (position := start + length) > end:
+                stream.seek(start)  # `scan` asks how far the walk came.
+                raise EndsEarly
+            sink = sinks[connection]
+            wanted = length if length < sink.wanted_bytes else sink.wanted_bytes
+            if length > WINDOW_BYTES:
+                refuse_oversize(length)
+            data = window[at : at + wanted] if at + wanted <= len(window) else read_at(wanted, start)
+            sink.add(seconds * 10**9 + nanoseconds, data, chunk, start, length)
+        return position
 
     def _unpack(self, header: dict[bytes, bytes], length: int) -> bytes:
         """Of a chunk that was not finished, as much as can be."""
@@ -112,6 +133,22 @@ class Ros1Bag:
             refuse_oversize(size)
             return bytes(lz4.frame.LZ4FrameDecompressor().decompress(packed, size))
         raise BadEpisode(f"The bag has the unknown compression {compression!r}. Run `rosbag decompress` on it.")
+
+
+def _header_layout(head: bytes) -> tuple[Callable[[bytes, int], Any], tuple[bytes, ...], Callable[[Any], Any]]:
+    """How to unpack headers like this one, their three runs of fixed bytes, and what puts those before the values."""
+    connection, time = (head.index(label) + len(label) for label in (CONNECTION_FIELD, TIME_FIELD))
+    if connection < time:
+        layout, order = f"<{connection}s4s{time - connection - 4}sII{34 - time}sI", (0, 2, 5, 1, 3, 4, 6)
+    else:
+        layout, order = f"<{time}sII{connection - time - 8}s4s{38 - connection}sI", (0, 3, 5, 4, 1, 2, 6)
+    unpack, in_order = struct.Struct(layout).unpack_from, itemgetter(*order)
+    return unpack, in_order(unpack(head))[:3], in_order
+
+
+def _read_at(stream: IO[bytes], length: int, offset: int) -> bytes:
+    stream.seek(offset)
+    return stream.read(length)
 
 
 def _record(stream: IO[bytes]) -> tuple[dict[bytes, bytes], int]:

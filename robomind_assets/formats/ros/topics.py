@@ -1,8 +1,9 @@
 """What is kept of each topic while a bag is scanned: its numbers, where its pictures lie, or only its rate."""
 
 import mmap
+import struct
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,14 +26,22 @@ class Counted:
     wanted_bytes = 0
 
     def __init__(self, topic: Topic) -> None:
-        self.topic, self.count, self.first, self.last = topic, 0, 0, 0
+        self.topic = topic
+        self._count = self._first = self._last = 0
 
     def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None:
-        self.count, self.first, self.last = self.count + 1, self.first or received, received
+        self._count, self._first, self._last = self._count + 1, self._first or received, received
+
+    @property
+    def count(self) -> int:
+        return self._count
 
     @property
     def rate(self) -> float:
-        return (self.count - 1) * 1e9 / (self.last - self.first) if self.last > self.first else 0.0
+        return (self.count - 1) * 1e9 / self._duration() if self._duration() > 0 else 0.0
+
+    def _duration(self) -> int:
+        return self._last - self._first
 
 
 class Text(Counted):
@@ -45,16 +54,26 @@ class Text(Counted):
 
 
 class Timed(Counted):
-    """Keeps each message's time of receipt and its stamp, which is zero if it has none."""
+    """Keeps each message's time of receipt and, if the topic has headers, the bytes that hold its stamp."""
 
     def __init__(self, topic: Topic) -> None:
         super().__init__(topic)
-        self.received, self.stamps = array("q"), array("q")
+        self.received, self._starts = array("q"), bytearray()
 
-    def add_time(self, received: int, stamp: int) -> None:
-        self.count, self.first, self.last = self.count + 1, self.first or received, received
-        self.received.append(received)
-        self.stamps.append(stamp)
+    @property
+    def count(self) -> int:
+        return len(self.received)
+
+    def stamps(self) -> Array:
+        """Zero for a message that has none."""
+        if not self._starts:
+            return np.zeros(self.count, np.int64)
+        if len(self._starts) != messages.STAMP_BYTES * self.count:
+            raise ValueError(f"a message of {self.topic.name} ends inside its header")
+        return messages.stamps(self.topic, self._starts)
+
+    def _duration(self) -> int:
+        return self.received[-1] - self.received[0] if self.received else 0
 
 
 class Pictures(Timed):
@@ -65,20 +84,41 @@ class Pictures(Timed):
     def __init__(self, topic: Topic, files: Sequence[Container]) -> None:
         super().__init__(topic)
         self._files, self._places = files, array("q")
+        self._preamble: bytes | None = None
 
     def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None:
-        self.add_time(received, messages.stamp(self.topic, data))
+        self.received.append(received)
+        self._starts += data[: messages.STAMP_BYTES]
         self._places.extend((len(self._files) - 1, chunk, offset, length))
 
     def message(self, index: int) -> Any:
-        file, *place = self._places[4 * index : 4 * index + 4]
-        return messages.decode(self.topic, self._files[file].message(*place))
+        return messages.decode(self.topic, self._read(index))
 
     def __len__(self) -> int:
         return self.count
 
     def __getitem__(self, index: int) -> Array | memoryview:
-        return messages.picture(self.topic, self.message(index))
+        """A compressed picture is cut out undecoded if all between its stamp and its size is as in the last one."""
+        data = self._read(index)
+        if self._preamble is not None and data.startswith(self._preamble, messages.STAMP_BYTES):
+            start = messages.STAMP_BYTES + len(self._preamble) + 4
+            stop = start + int.from_bytes(data[start - 4 : start], "little")
+            if 0 <= len(data) - stop < 4:  # CDR may be padded.
+                return messages.without_depth_header(memoryview(data)[start:stop])
+        picture = messages.picture(self.topic, message := messages.decode(self.topic, data))
+        if self.topic.type == messages.COMPRESSED_IMAGE and (start := _offset(message.data, data)):
+            self._preamble = data[messages.STAMP_BYTES : start - 4]
+        return picture
+
+    def _read(self, index: int) -> bytes:
+        file, chunk, offset, length = self._places[4 * index : 4 * index + 4]
+        return self._files[file].message(chunk, offset, length)
+
+
+def _offset(values: Array, data: bytes) -> int:
+    """Where decoded values lie in their message, or 0 if they are no view of it."""
+    start: int = values.ctypes.data - np.frombuffer(data, np.uint8).ctypes.data
+    return start if messages.STAMP_BYTES < start <= len(data) - values.nbytes else 0
 
 
 @dataclass
@@ -108,35 +148,25 @@ class _Rows:
 
 @dataclass(frozen=True)
 class _Template:
-    """A joint state as bytes. Another that has the same `fixed` bytes has its values in the same `spans`."""
+    """A joint state as bytes. `split` gives the runs that must equal `fixed`, and between them the `rows`' values."""
 
-    fixed: list[tuple[int, bytes]]
-    spans: list[tuple[_Rows, int, int]]
+    split: Callable[[bytes], tuple[bytes, ...]]
+    fixed: tuple[bytes, ...]
+    rows: list[tuple[int, _Rows]]
 
     @classmethod
     def of(cls, data: bytes, signals: Sequence[tuple[_Rows | None, Array]]) -> "_Template | None":
         """None unless the decoded values are views of the message."""
-        origin, position = np.frombuffer(data, np.uint8).ctypes.data, messages.STAMP_BYTES
-        template = cls([], [])
-        for rows, values in signals:
-            start = values.ctypes.data - origin
-            if not position <= start <= len(data) - values.nbytes or values.dtype != np.float64:
+        position = messages.STAMP_BYTES
+        layout = f"{position}x"
+        for _, values in signals:
+            if (start := _offset(values, data)) < position or values.dtype != np.float64:
                 return None
-            template.fixed.append((position, data[position:start]))
+            layout += f"{start - position}s{values.nbytes}s"
             position = start + values.nbytes
-            if rows is not None:
-                template.spans.append((rows, start, position))
-        template.fixed.append((position, data[position:]))
-        return template
-
-    def take(self, data: bytes, number: int) -> bool:
-        for position, fixed in self.fixed:
-            if not data.startswith(fixed, position):
-                return False
-        for rows, start, stop in self.spans:
-            rows.messages.append(number)
-            rows.values += data[start:stop]
-        return True
+        split = struct.Struct(f"{layout}{len(data) - position}s").unpack
+        kept = [(2 * number + 1, rows) for number, (rows, _) in enumerate(signals) if rows is not None]
+        return cls(split, split(data)[::2], kept)
 
 
 class Numbers(Timed):
@@ -153,10 +183,17 @@ class Numbers(Timed):
         self._has_header: bool | None = None
 
     def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None:
-        if not ((template := self._templates.get(length)) and template.take(data, self.count)):
+        number, template = len(self.received), self._templates.get(length)
+        if template and (runs := template.split(data))[::2] == template.fixed:
+            for run, rows in template.rows:
+                rows.messages.append(number)
+                rows.values += runs[run]
+        else:
             self._decode(data)
-        self.add_time(received, messages.stamp(self.topic, data) if self._has_header else 0)
-        if not self.count % 2**10:
+        self.received.append(received)
+        if self._has_header:
+            self._starts += data[: messages.STAMP_BYTES]
+        if number % 2**10 == 2**10 - 1:
             self._save_memory()
 
     def _save_memory(self) -> None:
