@@ -7,14 +7,14 @@ import shutil
 import signal
 import subprocess
 import tarfile
+import threading
+import time
 import zipfile
 from pathlib import Path
 
 import pytest
 
 import robomind_assets as rm
-from robomind_assets.execution.engines.local import LocalEngine
-from robomind_assets.pipeline.sources import unpacking
 from robomind_assets.storage import archives
 from tests import faults
 from tests.equality import assert_same_dataset
@@ -193,24 +193,52 @@ def test_archives_on_s3_into_a_warehouse_on_s3(tree, project, s3):
     assert_same_dataset(tree[0].warehouse, f"{s3}/warehouse", AGILEX)
 
 
-def killed_in_member(data, warehouse, number):
-    """With the engine's work done in this process, so that the kill takes the worker too."""
-    spooled, seen = unpacking.spooled, iter(range(1, 100))
+def build_until_killed(project, doom):
+    """`doom` is how many files there are in the warehouse when the build is to die, and a delay after that."""
+    faults.fork_worker()
 
-    def counted(*arguments):
-        if next(seen) == number:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return spooled(*arguments)
+    def kill():
+        while sum(len(names) for _, _, names in os.walk(project.warehouse)) < doom[0]:
+            time.sleep(0.002)
+        time.sleep(doom[1])
+        os.killpg(0, signal.SIGKILL)
 
-    unpacking.spooled = counted
-    LocalEngine.map = lambda self, function, tasks: ((task, function(task)) for task in tasks)
-    rm.build(data, warehouse)
+    threading.Thread(target=kill, daemon=True).start()
+    project.build(workers=1, commit_seconds=0)
+    os.killpg(0, signal.SIGKILL)
 
 
-def test_kills_lose_and_double_nothing(tree, project):
-    pack(tree, project, "pick"), pack(tree, project, "wipe")
-    for number in (3, 2):
-        assert faults.in_victim(killed_in_member, project.data, project.warehouse, number) == -signal.SIGKILL
-    assert build(project).stored == 5
+@pytest.mark.parametrize("round", range(int(os.environ.get("KILLS", "2"))))
+def test_kills_lose_and_double_nothing(tree, project, round):
+    """Each round kills a build and then its successor. Even rounds kill while the archives are read."""
+    pack(tree, project, "pick", part_bytes=9000), pack(tree, project, "wipe", ".zip")
+    chance, files = random.Random(round), 0
+    for most in (9, 4) if round % 2 == 0 else (90, 40):
+        doom = files + chance.randint(most // 3, most), chance.uniform(0, 0.01)
+        assert faults.in_victim(build_until_killed, project, doom) == -signal.SIGKILL
+        files = len(project.files())
+    build(project)
     assert_same_dataset(tree[0].warehouse, project.warehouse, AGILEX)
+    assert faults.releases(project) == ["v1"]
     faults.gc(project), faults.assert_no_orphans(project)
+    assert (len(project.files("*.blob")), project.files("*.npz"), faults.verify(project).problems) == (5, {}, [])
+
+
+def test_of_two_members_with_one_name_the_later_counts_and_a_sparse_one_is_filled_in(tree, project):
+    (folder := project.root / "cups").mkdir()
+    archive = project.data / "cups.tar"
+    archive.parent.mkdir()
+    for source, padding in zip(tree[1], (0, 2**20), strict=False):
+        os.truncate(episode := shutil.copy(source, folder / "episode_0.hdf5"), source.stat().st_size + padding)
+        subprocess.run(["tar", "--sparse", "-rf", archive, "-C", project.root, "cups"], check=True)
+    with tarfile.open(archive) as tar:
+        assert tar.getmembers()[-1].issparse()
+    project.dataset = "cups"
+    assert build(project).episodes == 1
+    assert faults.read(project, "frames")[faults.PICTURE].to_pylist() == faults.jpegs(episode)
+
+
+def test_an_archive_of_the_download_whose_start_is_damaged_is_reported(tree, project):
+    (archive,), _ = pack(tree, project, "pick"), pack(tree, project, "wipe")
+    archive.write_text("<html>Please log in.</html>")
+    assert "pick.tar.gz is damaged" in build(project).rejected[f"{AGILEX}/pick.tar.gz"]

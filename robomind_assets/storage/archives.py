@@ -28,7 +28,8 @@ NAME = re.compile(
 )
 # RoboMIND's largest episodes are a few gigabytes.
 MAX_MEMBER_BYTES = 32 * 2**30
-READ_BYTES = 4 * 2**20
+# Small enough to stay in the processor's cache between inflating, summing and writing.
+READ_BYTES = 2**19
 DECODING_ERRORS: tuple[type[Exception], ...] = (
     EOFError,
     igzip.BadGzipFile,
@@ -74,12 +75,12 @@ class Archive:
 
 @dataclass(frozen=True)
 class Member:
-    """A file in an archive. It can be opened only until the next one is asked for."""
+    """A file in an archive. It can be read only until the next one is asked for."""
 
     name: str
     size: int
     mtime_ns: int
-    open: Callable[[], IO[bytes]]
+    blocks: Callable[[], Iterator[bytes]]
 
 
 def find(files: Iterable[str], options: storage.Options = None) -> Iterator[Archive]:
@@ -153,8 +154,10 @@ def _tar_members(archive: Archive, file: IO[bytes]) -> Iterator[Member]:
     with tarfile.open(fileobj=stream, mode="r:") as tar:
         for entry in tar:
             if entry.isfile():
-                opener: Any = partial(tar.extractfile, entry)
-                yield Member(entry.name, entry.size, int(entry.mtime * 10**6) * 1000, opener)
+                blocks = partial(_blocks, partial(tar.extractfile, entry))
+                if not entry.issparse():
+                    blocks = partial(_plain_blocks, stream, entry)
+                yield Member(entry.name, entry.size, int(entry.mtime * 10**6) * 1000, blocks)
         # tarfile takes a header that is cut short or garbled for the end, which is marked by zeros.
         rest = b"".join(block.strip(b"\0")[:1] for block in iter(partial(stream.read, READ_BYTES), b""))
         if stream.tell() < tar.offset + 2 * tarfile.BLOCKSIZE:
@@ -168,7 +171,23 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
         for entry in opened.infolist():
             if not entry.is_dir():
                 mtime = int(time.mktime((*entry.date_time, 0, 0, -1)))
-                yield Member(entry.filename, entry.file_size, mtime * 10**9, partial(opened.open, entry))
+                yield Member(
+                    entry.filename, entry.file_size, mtime * 10**9, partial(_blocks, partial(opened.open, entry))
+                )
+
+
+def _blocks(open_member: Callable[[], Any]) -> Iterator[bytes]:
+    with open_member() as content:
+        yield from iter(partial(content.read, READ_BYTES), b"")
+
+
+def _plain_blocks(stream: IO[bytes], entry: tarfile.TarInfo) -> Iterator[bytes]:
+    """tarfile's own reader would copy each block twice."""
+    stream.seek(entry.offset_data)
+    for start in range(0, entry.size, READ_BYTES):
+        if len(block := stream.read(length := min(READ_BYTES, entry.size - start))) < length:
+            raise EOFError
+        yield block
 
 
 def copy(archive: Archive, member: Member, write: Callable[[bytes], object]) -> int:
@@ -176,10 +195,9 @@ def copy(archive: Archive, member: Member, write: Callable[[bytes], object]) -> 
     checksum = 0
     with explained(archive):
         try:
-            with member.open() as content:
-                while block := content.read(READ_BYTES):
-                    write(block)
-                    checksum = isal_zlib.crc32(block, checksum)
+            for block in member.blocks():
+                write(block)
+                checksum = isal_zlib.crc32(block, checksum)
         except ZIP_MEMBER_ERRORS as error:
             if not archive.is_zip:
                 raise

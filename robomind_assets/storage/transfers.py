@@ -39,8 +39,8 @@ def is_on_disk(location: str) -> bool:
 def open_source(location: str, options: storage.Options, whole: bool) -> Iterator[pa.NativeFile]:
     """A file for random access. An object that will be read `whole` is fetched first, any other block by block."""
     if location in _stand_ins:
-        with open(os.dup(_stand_ins[location].fileno()), "rb", buffering=0) as copy:  # noqa: PTH123 (a descriptor)
-            yield pa.PythonFile(copy, "r")
+        descriptor = _stand_ins[location].fileno()
+        yield pa.PythonFile(RangeFile(os.fstat(descriptor).st_size, partial(os.pread, descriptor)), "r")
         return
     with storage.open_file(location, options) as file:
         if not storage.is_remote(location):

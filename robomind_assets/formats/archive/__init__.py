@@ -3,6 +3,7 @@
 `describe` and `read` give its first episode, which is all that `inspect` needs.
 """
 
+import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -12,14 +13,14 @@ from itertools import islice
 
 from robomind_assets import storage
 from robomind_assets.formats import hdf5
-from robomind_assets.formats.archive.members import FORMAT, Packed, as_file, member_path, spooled
+from robomind_assets.formats.archive.members import FORMAT, Packed, as_file, member_path, spool
 from robomind_assets.formats.base import Description, Found, Labels, Listing, dataset_name
 from robomind_assets.formats.hdf5 import check, interpret
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Episode, Layout, digest
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.storage import archives
+from robomind_assets.storage import archives, transfers
 
 __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
 
@@ -77,7 +78,8 @@ def _opened(raw: RawFile, settings: DatasetSettings) -> Iterator[RawFile]:
             if (member := next((member for member in members if member.name == packed.first), None)) is None:
                 raise BadEpisode(f"{raw.path} has changed since it was listed. Try again.")
             file = as_file(packed.archive, member.name, member.size, member.mtime_ns, raw.episode_key)
-            with spooled(packed.archive, member, file):
+            with tempfile.TemporaryFile() as temporary, transfers.standing_in(file.path, temporary):
+                spool(packed.archive, member, temporary)
                 yield file
     except (archives.Incomplete, archives.Damaged, archives.DamagedMember) as error:
         raise BadEpisode(str(error)) from None

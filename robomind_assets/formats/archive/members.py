@@ -1,9 +1,8 @@
 """An archive's members as the files that they would be if it were unpacked where it lies."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import PurePosixPath
+from typing import IO
 
 from robomind_assets import storage
 from robomind_assets.formats.base import Listing, dataset_name
@@ -11,7 +10,7 @@ from robomind_assets.formats.hdf5 import paths
 from robomind_assets.model.layout import Frozen
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
-from robomind_assets.storage import disk, transfers
+from robomind_assets.storage import disk
 from robomind_assets.storage.archives import NAME, Archive, Member, copy
 
 FORMAT = "archive"
@@ -54,12 +53,13 @@ def as_file(archive: Archive, name: str, size: int, mtime_ns: int, key: str) -> 
     return RawFile(key, "hdf5", path, size, f"{size}:{mtime_ns}", name=key, archive=archive.parts[0])
 
 
-@contextmanager
-def spooled(archive: Archive, member: Member, file: RawFile) -> Iterator[int]:
-    """Hold a member in a temporary file with no name, which readers of `file` get. Gives its CRC-32."""
-    with tempfile.TemporaryFile() as temporary:
-        with disk.naming_temporary_folder():
-            checksum = copy(archive, member, temporary.write)
-            temporary.flush()
-        with transfers.standing_in(file.path, temporary):
-            yield checksum
+def spool(archive: Archive, member: Member, temporary: IO[bytes]) -> int:
+    """Put a member in place of a temporary file's content, for `transfers.standing_in`. Returns its CRC-32.
+
+    Writing over the last member reuses its pages, which costs far less than a new file does.
+    """
+    with disk.naming_temporary_folder():
+        temporary.seek(0)
+        checksum = copy(archive, member, temporary.write)
+        temporary.truncate()
+    return checksum
