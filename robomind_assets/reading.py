@@ -122,7 +122,7 @@ class Dataset(ReleaseReader):
             fit: How pictures get that size, as in `windows`.
             where: An SQL condition on `episodes()`. The statistics are then those of the train episodes that match.
             fraction: The share of each split's episodes to take, by a hash of their keys.
-            episodes: Which of the resulting episodes to read, numbered from 0.
+            episodes: Which to read, as LeRobot numbers them, from 0. For the release's own numbers, use `where`.
             delta_timestamps: Seconds from the frame by feature, each a multiple of 1 / fps.
             image_transforms: A function of each colour picture.
             tolerance_s: How far those seconds may be from a multiple.

@@ -50,6 +50,13 @@ def native(data, split="train", **options):
         return stock(data.lerobot_root(split), **options)
 
 
+def test_lerobots_episode_numbers_lead_back_to_the_release(built):
+    project, episodes = built
+    data = project.open()
+    keys = [data.episode(index).info["episode_key"] for index in data.lerobot(None).release_episode_indices]
+    assert keys == [project.key(path) for path, _, _ in episodes]
+
+
 @pytest.mark.parametrize("opened", [rm.Dataset.lerobot, native], ids=["facade", "native"])
 def test_curated_episodes_are_renumbered_without_gaps(built, opened):
     project, episodes = built

@@ -85,3 +85,8 @@ def test_nothing_is_uploaded_unless_asked():
     assert defaults("--reward_model.type=sarm", "--trackio.space_id=me/runs") == {"reward_model.push_to_hub": "false"}
     with pytest.raises(RobomindError, match=r"Leave out --dataset\.root"):
         defaults("--dataset.root", "elsewhere")
+
+
+def test_lerobots_episode_numbers_are_refused_with_the_filter_to_write():
+    with pytest.raises(RobomindError, match=r'--where "episode_index NOT IN \(3,7\)"'):
+        default_arguments(["--dataset.exclude_episodes=[3,7]"])

@@ -116,7 +116,7 @@ def test_its_members_are_pinned_until_its_release_is_dropped(copy):
         ("fps = 30\n", "", r"at 30 Hz, and cups at 50 Hz. Set `fps` under \[mixtures.other\]"),
         ("horizon = 4", "width = 12", "Give a width of 16"),
         ("horizon = 4", 'space = "pose"\nhorizon = 4', "No end-effector pose"),
-        ("32x32", "64x64", "lacks the rendition 64x64-pad"),
+        ("32x32", "64x64", f"{UR} v1 lacks the rendition 64x64-pad.*\n{ALOHA} v1 lacks"),
         (f"{ALOHA} = 1", "cup = 1", "Did you mean 'cups'"),
     ],
 )

@@ -29,6 +29,7 @@ def test_arguments_beat_the_environment_which_beats_the_file(tmp_path, monkeypat
         ("[datasets.a]\nvalidation_fraction = 10", "validation_fraction: Input should be less than 1"),
         ("[datasets.a.curation.trim]\nkey = [9, 3]", "the smaller number first"),
         ("[datasets.a]\nrenditions = 224", r"renditions: Input should be a list in \[brackets\]"),
+        ("[datasets.a.curation]\nexclude = [2, 5]", r'exclude_where = "episode_index IN \(2, 5\)"'),
         ("data = raw", r"is not valid TOML: .*line 1"),
     ],
 )

@@ -1,6 +1,7 @@
 """`robomind build`."""
 
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import partial
@@ -98,13 +99,14 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
 def _summary(warehouse: str, built: "Built") -> str:
     from robomind_assets.lake.read import differences
     from robomind_assets.lake.read.release import Release
+    from robomind_assets.storage import archives
 
     if built.release is None:
         return f"{built.dataset}: no frames yet, nothing to do"
     outcome = f"published {built.release}" if built.new else f"nothing new, {built.release} is current"
     if built.members:
         members = ", ".join(f"{dataset} {release}" for dataset, release in built.members.items())
-        return f"{built.dataset}: {outcome} (a mixture of {members}; {count(built.frames, 'train sample')})"
+        return f"{built.dataset}: {outcome} (a mixture of {members}; {count(built.frames, 'distinct train sample')})"
     lines = [f"{built.dataset}: {outcome} ({count(built.episodes, 'episode')}, {count(built.frames, 'frame')})"]
     lines += _settings_lines(built)
     rejected = sorted(built.rejected.keys() - built.kept)
@@ -112,7 +114,8 @@ def _summary(warehouse: str, built: "Built") -> str:
     if built.new and (since := differences.since_previous(Release(warehouse, built.dataset, built.release))):
         previous, difference = since
         newly_rejected = difference.rejected
-        lines.append(f"  Since {previous}: {counts({way: len(keys) for way, keys in vars(difference).items()})}")
+        changed = {way: len(keys) for way, keys in vars(difference).items()}
+        lines.append(f"  Since {previous}: {counts(changed) if any(changed.values()) else 'the same episodes'}")
     which = f"{built.dataset}{_warehouse_option(warehouse)}"
     facts = {
         "stored compact" if built.compact else "linked" if built.link else "copied": built.stored,
@@ -123,9 +126,12 @@ def _summary(warehouse: str, built: "Built") -> str:
         "kept with no source": built.missing,
         f"with findings: robomind report {which}": built.with_findings,
         "excluded by curation rules": built.excluded,
-        f"rejected: robomind status {which} --rejected": len(rejected),
     }
     lines += [f"  {count(number, 'episode')} {fact}" for fact, number in facts.items() if number]
+    if rejected:
+        kinds = Counter("archive" if archives.NAME.fullmatch(key) else "episode" for key in rejected)
+        what = " and ".join(count(number, kind) for kind, number in kinds.items())
+        lines.append(f"  {what} rejected: robomind status {which} --rejected")
     for key in newly_rejected[:MOST_REJECTIONS_SHOWN]:
         lines += [f"    {key}", f"      {built.rejected[key]}"]
     if built.kept:

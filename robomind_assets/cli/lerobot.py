@@ -94,7 +94,7 @@ def train(
             )
         location = origin["warehouse"] = settings.warehouse if warehouse else origin["warehouse"]
         dataset, release, where = name, origin["release"], origin.get("where")
-    if dataset and paths.is_mixture(location, dataset):
+    if dataset and (dataset in settings.mixtures or paths.is_mixture(location, dataset)):
         if any(choices.values()):
             raise RobomindError(
                 f"[mixtures.{dataset}] chooses the mixture's columns and pictures. Only --where applies."

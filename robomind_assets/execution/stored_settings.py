@@ -121,6 +121,8 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
+        elif key == "renditions":
+            yield key, json.dumps([" ".join([f"{height}x{width}", *fit]) for height, width, *fit in value])
         else:
             yield prefix + key, json.dumps(value, ensure_ascii=False)
 

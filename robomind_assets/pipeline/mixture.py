@@ -50,12 +50,17 @@ def publish_mixture(build: BuildContext) -> PublishedMixture:
 
     if latest := current():
         return PublishedMixture(latest, False)
-    members, rates = [], {}
+    members, rates, problems = [], {}, []
     with build.progress.task("Measuring", len(releases), "datasets") as advance:
         for release in releases:
-            member, rates[release.dataset] = _member(release, settings)
-            members.append(member)
+            try:
+                member, rates[release.dataset] = _member(release, settings)
+                members.append(member)
+            except RobomindError as error:
+                problems.append(str(error))
             advance(1)
+    if problems:
+        raise RobomindError("\n".join(problems))
     refuse_unlike_rates(list(rates.items()), f"Set `fps` under [mixtures.{name}].")
     with writer_lock(build.db.folder, build.settings.wait_seconds, build.progress.note):
         if latest := current():

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 from robomind_assets.settings.base import Section, Strings
 
@@ -15,10 +15,19 @@ def _ordered(span: tuple[int, int]) -> tuple[int, int]:
     return span
 
 
+def _no_indexes(keys: object) -> object:
+    """Keys are the same in every warehouse that is built from the files, and indexes need not be."""
+    if indexes := [str(key) for key in (keys if isinstance(keys, list) else [keys]) if isinstance(key, int)]:
+        raise ValueError(
+            f'this takes keys. For indexes, write exclude_where = "episode_index IN ({", ".join(indexes)})"'
+        )
+    return keys
+
+
 class Curation(Section):
     """Episodes are named by their key, or by a pattern in which `*` stands for anything."""
 
-    exclude: Strings = ()
+    exclude: Annotated[Strings, BeforeValidator(_no_indexes)] = ()
     exclude_findings: Strings = ()
     exclude_where: Strings = ()
     trim_idle: bool = False

@@ -165,7 +165,10 @@ class ActionSpace:
                 raise RobomindError(f"{file} was written by a later robomind_assets. Install that version.")
             spaces = [cls.from_json(space) for space in saved["spaces"]]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise RobomindError(f"{file} holds no action space ({error!r}). Name a saved {FILE_NAME}.") from error
+            raise RobomindError(
+                f"{file} holds no action space ({error!r}). Name a saved {FILE_NAME}, or a checkpoint's folder such "
+                "as RUN/checkpoints/last/pretrained_model."
+            ) from error
         return choose_space(spaces, dataset)
 
     @classmethod

@@ -68,6 +68,13 @@ class LeRobotFrames(Samples):
         return replace(meta, stats=stats)
 
     @property
+    def release_episode_indices(self) -> list[int]:
+        """By an item's `episode_index`, which counts from 0 as in LeRobot: that episode's in `data.episodes()`."""
+        if not isinstance(self._store, View):
+            raise RobomindError("These items come from a custom reader, and not from a release.")
+        return list(map(int, self._store.release_episode_indices))
+
+    @property
     def num_frames(self) -> int:
         return len(self)
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from robomind_assets.reading import PublishedMixture
 
 SET_HERE = ("dataset.repo_id", "dataset.root", "dataset.revision", "dataset.streaming")
+NUMBERED = {"dataset.episodes": "IN", "dataset.exclude_episodes": "NOT IN"}
 LAST_CONFIG = "checkpoints/last/pretrained_model/train_config.json"
 
 
@@ -151,6 +152,12 @@ def default_arguments(arguments: Sequence[str]) -> list[str]:
     given = _options(arguments)
     if taken := [name for name in SET_HERE if name in given]:
         raise RobomindError(f"Leave out --{taken[0]}: the dataset is the release. Choose it before the `--`.")
+    for name, test in NUMBERED.items():
+        if name in given:
+            raise RobomindError(
+                f"Leave out --{name}: LeRobot numbers the episodes anew, so these would be others than the report "
+                f'shows. Write --where "episode_index {test} ({given[name].strip("[]")})" before the `--`.'
+            )
     model = "reward_model" if any(name.startswith("reward_model.") for name in given) else "policy"
     defaults = {f"{model}.push_to_hub": "false"}
     if not given.keys() & {f"{model}.type", f"{model}.path", "config_path"}:
