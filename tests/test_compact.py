@@ -27,8 +27,9 @@ from robomind_assets.model.layout import Camera, Layout
 from robomind_assets.model.records import Measurement
 from robomind_assets.pipeline.lerobot_export import export_lerobot
 from robomind_assets.settings import DatasetSettings
-from tests import oracle
-from tests.factories import AGILEX, FRONT, Project, robomind
+from tests import lerobot_data, oracle
+from tests.factories import AGILEX, FRONT, SHARED, Project, robomind
+from tests.lerobot_checks import lerobot_warnings
 
 SIZE, FRAMES = (48, 64), 20
 COLOUR, DEPTH = "observations/rgb_images/camera_front", "observation.depth.camera_front"
@@ -264,6 +265,44 @@ def test_an_export_reuses_the_packets(pair, tmp_path):
     with av.open(str(file)) as container:
         shown = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     assert psnr(shown, stored(compact)) > 42
+
+
+@lerobot_warnings
+def test_lerobot_reads_the_packets_of_a_trimmed_episode(project, tmp_path):
+    with lerobot_data.lerobot() as LeRobotDataset:
+        add(project, "a")
+        project.configure('compact = true\ncuration.trim = { "*" = [11, 20] }')
+        build(project)
+        with project.run(workers=1) as run:
+            export_lerobot(run, Encoding.asked_for(None, None), str(tmp_path / "out"))
+        stock = LeRobotDataset("test/out", root=tmp_path / "out")
+        shown = [(stock[index][FRONT] * 255).round().byte().permute(1, 2, 0).numpy() for index in range(len(stock))]
+    assert len(shown) == 9
+    assert psnr(shown, stored(project)) > 42
+    with av.open(str(next((tmp_path / "out/videos" / FRONT).rglob("*.mp4")))) as container:
+        sizes = [packet.size for packet in container.demux() if packet.size]
+    assert sizes == Release(str(project.warehouse), AGILEX).clip(0, FRONT).spans[8:, 1].tolist()
+
+
+def test_linked_video_is_copied_and_not_encoded_again(tmp_path):
+    if not (source := SHARED / "lerobot/g1_bottle_v21").exists():
+        pytest.skip("needs the shared LeRobot data")
+    project = Project(tmp_path, source, source.name)
+    build(project, link=True)
+    build(project, compact=True)
+    before, after = (Release(str(project.warehouse), source.name, name) for name in ("v1", "v2"))
+    clips = [release.clip(0, "observation.images.cam_high") for release in (before, after)]
+    assert [clip.linked for clip in clips] == [True, False]
+    np.testing.assert_array_equal(clips[0].spans[:, 1:], clips[1].spans[:, 1:])
+    assert not build(project).new
+
+
+def test_the_paired_benchmark_refuses_it(pair):
+    pytest.importorskip("torch")
+    from robomind_assets.benchmark.prepare import sources_of
+
+    with pytest.raises(RobomindError, match="is compact"):
+        sources_of(pair[1].open().source)
 
 
 def test_a_copy_of_it_is_the_same_and_stays_compact(pair, tmp_path):

@@ -59,6 +59,11 @@ def sources_of(release: Release) -> Sources:
                 f"{release.dataset} has no HDF5 source to compare with: {raw.path} is in the {raw.format} format. "
                 "Benchmark a dataset that was built from HDF5 files."
             )
+        if row.compact_settings:
+            raise RobomindError(
+                f"{release.dataset} {release.name} is compact, so its pictures differ from those of the HDF5 files and "
+                "the back ends cannot agree. Benchmark a release that is copied or linked."
+            )
         episodes[row.episode_index] = SourceEpisode(
             key=row.episode_key,
             path=raw.path,

@@ -109,7 +109,7 @@ def store_frames(build: BuildContext) -> Ingested:
         )
         verb = "Compacting" if compact else "Linking" if link else "Copying"
         with build.progress.task(f"{verb} frames", len(jobs)) as advance:
-            work = partial(_stage, frames, build.dataset_settings, link, build.asked_to_copy)
+            work = partial(_stage, frames, build.dataset_settings, link, build.asked_to_copy or compact)
             for batch, staged in per_episode(build.engine, work, _batches(jobs, build.engine.workers)):
                 if isinstance(staged, WorkerDied):
                     staged = Staged([], [batch[0].rejected(UnreadableEpisode(CRASHED), link)])
@@ -133,9 +133,22 @@ def store_frames(build: BuildContext) -> Ingested:
     relinked = relink(build, raw_files)
     compacted, unread = compact_stored(build)
     without_source = sum(not raw_files[key].present for key in compacted)
-    outdated = (episode for episode in build.stored_episodes() if build.wants_recoded(episode))
-    left = {episode.episode_key: STAYS_COMPACT for episode in outdated} | unread
+    left = _left_as_stored(build, unread)
     return Ingested(stored, removed, relinked, rejected, link, compact, len(compacted), without_source, left)
+
+
+def _left_as_stored(build: BuildContext, unread: dict[str, str]) -> dict[str, str]:
+    """Why episodes are not in the form asked for. Whoever compacts may delete the sources, so no link may stay."""
+    episodes = build.stored_episodes()
+    linked = {
+        episode.episode_key: unread.get(episode.episode_key) or episode.ledger.refusal or "Its source is gone."
+        for episode in episodes
+        if build.in_force.row.compact and episode.ledger.linked_path
+    }
+    if linked and build.compact_asked:
+        raise cannot_copy(len(linked), *next(iter(linked.items())))
+    outdated = {episode.episode_key: STAYS_COMPACT for episode in episodes if build.wants_recoded(episode)}
+    return outdated | unread | linked
 
 
 def _remove_outdated(committer: Committer, rows: dict[str, EpisodeRow]) -> int:
@@ -159,16 +172,15 @@ def _jobs(
         raw, entry = raw_files.get(key), committer.rows.get(key)
         if raw is None or not row.accepted:
             continue
-        # Pictures cannot be linked to in an archive.
-        again = (
-            entry and raw.present and (entry.damaged or ((build.asked_to_copy or raw.archive) and entry.linked_path))
-        )
+        # Pictures cannot be linked to in an archive. A compact dataset copies the video that it need not encode.
+        plan = Compaction.plan(build.compact_settings, row.streams)
+        copy_links = build.asked_to_copy or raw.archive or (build.compact_settings and plan is None)
+        again = entry and raw.present and (entry.damaged or (copy_links and entry.linked_path))
         recode = bool(entry and entry.stored and build.wants_recoded(StoredEpisode(row, entry)))
         has_source = raw.present and raw.fingerprint == row.fingerprint and not raw.rejection
         if again or (recode and has_source) or entry is None or not is_current(entry, row):
             # Read the file that was described: if it has changed since, the source refuses it.
             described = replace(raw, fingerprint=row.fingerprint, frame_count=row.frame_count)
-            plan = Compaction.plan(build.compact_settings, row.streams)
             jobs.append(Job(described, row, entry, plan=plan, recode=recode))
     replaced = episodes_with_frames((job.row for job in jobs), committer.rows)
     copies = stored_copies(build.db, replaced.values())
@@ -265,7 +277,7 @@ def _unpacked(frames: Frames, job: Job) -> tuple[Unpacked, Episode]:
     unpacked = Notes(frames.table).load(job.raw)
     if unpacked is None or unpacked.episode is None or unpacked.raw.source_layout != job.row.source_layout:
         raise UnreadableEpisode(f"What was taken from {job.raw.archive} has been removed since. Build again.")
-    if unpacked.compaction and not unpacked.is_compacted_with(job.plan and job.plan.settings):
+    if unpacked.compaction and not unpacked.is_compacted_with(job.plan.settings if job.plan else None):
         raise UnreadableEpisode(f"{job.raw.archive} was read under other compact settings than these. Build again.")
     return unpacked, unpacked.episode
 

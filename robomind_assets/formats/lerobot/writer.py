@@ -77,9 +77,10 @@ def _write_video(export: Export, file: File, path: Path) -> list[dict[str, Any]]
     def decoded(episode: int) -> Iterator[Array]:
         return (picture for batch in export.batches(episode, PICTURES_AT_ONCE) for picture in view.values(key, batch))
 
-    if not (len(file.episodes) == 1 and _copy_video(export, key, file.episodes[0], path)):
+    skipped = _copy_video(export, key, file.episodes[0], path) if len(file.episodes) == 1 else None
+    if skipped is None:
         export.encodings[key].write(path, map(decoded, file.episodes), export.features[key]["shape"][:2], view.fps)
-    seconds = (view.meta.starts - view.meta.starts[file.episodes[0]]) / view.fps
+    seconds = (view.meta.starts - view.meta.starts[file.episodes[0]] + (skipped or 0)) / view.fps
     return [
         {f"videos/{key}/from_timestamp": seconds[episode], f"videos/{key}/to_timestamp": seconds[episode + 1]}
         for episode in file.episodes
@@ -101,11 +102,14 @@ def _is_as_exported(camera: Camera | None, view: View, key: str) -> bool:
     return bool(camera and camera.is_video and camera.colour_order != "rgb" and camera.size == size)
 
 
-def _copy_video(export: Export, key: str, episode: int, path: Path) -> bool:
-    """False if the episode's packets would show anything but its frames, as after a trim between key frames."""
+def _copy_video(export: Export, key: str, episode: int, path: Path) -> int | None:
+    """How many frames of the file come before the episode's first; None if its packets cannot be copied.
+
+    In v3 an episode may start within its file, so trimmed compact video keeps the few frames since its keyframe.
+    """
     view, encoding, position = export.view, export.encodings[key], int(export.view.positions[episode])
     if encoding.codec not in encoding.copied_codecs:
-        return False
+        return None
     clip = view.release.clip(position, view.columns[key])
     frames = view.release_rows(np.array(export.indices(episode))) - view.release.starts[position]
     if (
@@ -113,13 +117,15 @@ def _copy_video(export: Export, key: str, episode: int, path: Path) -> bool:
         or clip.track.codec != encoding.codec
         or (np.diff(frames) != 1).any()
     ):
-        return False
-    if (positions := mp4_writer.own_packets(clip.track, range(frames[0], frames[-1] + 1))) is None:
-        return False
+        return None
+    first = int(frames[0])
+    start = clip.track.needed(first).start if clip.camera.original and export.format == "v3" else first
+    if (positions := mp4_writer.own_packets(clip.track, range(start, frames[-1] + 1))) is None:
+        return None
     reader = ClipReader(view.storage_options, view.release.relinked)
     packets = reader.fetch([(clip, frame) for frame in clip.track.ordinals[positions].tolist()])
     mp4_writer.write_mp4(path, clip.track, positions, packets, clip.camera.size, view.fps)
-    return True
+    return first - start
 
 
 def _write_data(export: Export, file: File, path: Path) -> list[dict[str, Any]]:

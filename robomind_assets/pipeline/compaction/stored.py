@@ -5,8 +5,9 @@ from functools import partial
 
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.lake.columns import size_name
-from robomind_assets.lake.frames import DamagedFile, Frames, Group
+from robomind_assets.lake.frames import Frames, Group
 from robomind_assets.lake.paimon import CommitMessage
+from robomind_assets.lake.parquet import DamagedFile
 from robomind_assets.lake.write import copying, staging
 from robomind_assets.media.clips import ClipReader, DamagedPicture
 from robomind_assets.model.compaction import Compaction
@@ -49,7 +50,7 @@ def compact_stored(build: BuildContext) -> tuple[list[str], dict[str, str]]:
     ]
     if not exact:
         return [], {}
-    frames, unread = Frames.open(build.db), {}
+    frames, unread = Frames.open(build.db), dict[str, str]()
     groups = frames.groups(exact)
     layouts = ((group, group.episodes[0].plan.stored_layout(group.episodes[0].streams)) for group in groups)
     frames = frames.with_columns(build.db, (column for pair in layouts for column in copying.columns_needed(*pair)))
