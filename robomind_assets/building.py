@@ -87,12 +87,14 @@ class Builder:
 
     def __init__(self, settings: Settings, assets: Sequence[DatasetAsset] = ()) -> None:
         self._settings, self._assets, self._failed = settings, assets, set[str]()
+        self._search = formats.SharedSearch(settings)
 
     def __call__(self, name: str, progress: Progress | None = None) -> Built:
         if name in self._settings.mixtures:
             return self._mixture(name, progress)
         try:
-            return build_dataset(self._settings, name, progress, self._assets)
+            with self._search.in_use():
+                return build_dataset(self._settings, name, progress, self._assets)
         except RobomindError:
             self._failed.add(name)
             raise

@@ -3,8 +3,11 @@
 import importlib
 import re
 import shlex
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import cast
 
@@ -13,7 +16,7 @@ from robomind_assets.formats.base import Found, Listing, Source
 from robomind_assets.formats.locations import hub_repository, place
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.records import RawFile
-from robomind_assets.settings import Settings
+from robomind_assets.settings import DatasetSettings, Settings
 from robomind_assets.storage import patterns
 
 # A format sees only the files that those before it have not taken.
@@ -21,6 +24,7 @@ FORMATS = ("clocked", "demos", "hdf5", "archive", "lerobot", "ros", "rlds", "tab
 # These are datasets wherever they lie. Beside them, a bag or the like may as well be a log or a calibration.
 ALWAYS_FOUND = ("hdf5", "archive", "lerobot")
 MOST_NAMES_SHOWN = 10
+SEARCH_KEPT_SECONDS = 60
 LOOKED_FOR = (
     "RoboMIND (<robot>/<task>/success_episodes/.../data/*.hdf5), ALOHA (episode_<N>.hdf5), RoboTwin "
     "(data/episode<N>.hdf5), LeRobot (meta/info.json), HDF5 files with data/demo_<N>, bags (*.bag, *.db3, *.mcap) "
@@ -57,6 +61,14 @@ def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = 
     own = settings.dataset(dataset)
     if folders is None:
         folders = own.path or _data_folder(settings)
+    shared = _shared_search.get()
+    found = (shared and shared.found(dataset, own, folders)) or _search(settings, dataset, folders)
+    named = (replace(raw, name=raw.episode_key) for part in found for raw in part.raw_files())
+    return sorted({place(raw): raw for raw in named}.values(), key=lambda raw: natural_order(raw.name))
+
+
+def _search(settings: Settings, dataset: str, folders: Sequence[str]) -> list[Found]:
+    own = settings.dataset(dataset)
     listings = [
         Listing(patterns.root(folder), files_at(folder, own.storage_options), settings.datasets, dataset)
         if folder in own.path
@@ -68,10 +80,43 @@ def raw_files(settings: Settings, dataset: str, folders: Sequence[str] | None = 
         raise _nothing_found(listings)
     if dataset not in (names := {part.dataset for part in found}):
         raise NoSources(*unknown("dataset", dataset, sorted(names)).args)
-    named = (
-        replace(raw, name=raw.episode_key) for part in found if part.dataset == dataset for raw in part.raw_files()
-    )
-    return sorted({place(raw): raw for raw in named}.values(), key=lambda raw: natural_order(raw.name))
+    return [part for part in found if part.dataset == dataset]
+
+
+class SharedSearch:
+    """One search of a data folder for all the datasets of a command. A search for each would take quadratic time.
+
+    A long build searches again from time to time, since files come and go meanwhile. A build that prunes always does.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._searches: dict[str, tuple[float, list[Found]]] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Have `raw_files` use it."""
+        token = _shared_search.set(None if self._settings.prune else self)
+        try:
+            yield
+        finally:
+            _shared_search.reset(token)
+
+    def found(self, dataset: str, own: DatasetSettings, folders: Sequence[str]) -> list[Found]:
+        """Nothing if a search for this dataset alone could find other files."""
+        given = self._settings.dataset(dataset)
+        stated = [settings.model_dump(exclude_unset=True, exclude={"renditions"}) for settings in (own, given)]
+        if own.path or len(folders) != 1 or stated[0] != stated[1]:
+            return []
+        (folder,), started = folders, time.monotonic()
+        if folder not in self._searches or self._searches[folder][0] < started:
+            found = _find([_unplaced(self._settings, folder)])
+            lifetime = max(SEARCH_KEPT_SECONDS, 10 * (time.monotonic() - started))
+            self._searches[folder] = time.monotonic() + lifetime, found
+        return [part for part in self._searches[folder][1] if part.dataset == dataset]
+
+
+_shared_search: ContextVar[SharedSearch | None] = ContextVar("shared_search", default=None)
 
 
 class Finder:
@@ -117,9 +162,7 @@ def _unplaced(settings: Settings, folder: str, files: list[str] | None = None) -
     if settings.warehouse.startswith(f"{root}/"):
         claimed.append(settings.warehouse)
     files = files_at(folder, None) if files is None else files
-    for placed in claimed:
-        files = [file for file in files if not patterns.holds(placed, file)]
-    return Listing(root, files, settings.datasets)
+    return Listing(root, patterns.outside(claimed, files), settings.datasets)
 
 
 def files_at(location: str, options: storage.Options) -> list[str]:

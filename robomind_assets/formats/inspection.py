@@ -69,7 +69,8 @@ def inspect(path: str, settings: Settings, pictures: Path | None = None) -> list
         size = sum(file.size for file in storage.infos(files))
         problem = found.obstacle or f"{files[0]} is in no known layout."
         return [Inspection(name, len(files), size, None, problem, found.tree, found.settings)]
-    return [_inspect_or_explain(name, settings, pictures) for name in names]
+    with formats.SharedSearch(settings).in_use():
+        return [_inspect_or_explain(name, settings, pictures) for name in names]
 
 
 def _inspect_or_explain(name: str, settings: Settings, pictures: Path | None) -> Inspection:

@@ -1,6 +1,7 @@
 """Locations in which `*` chooses among the files and folders at one level, such as `downloads/h5_ur_1rgb/pick_*`."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from robomind_assets import storage
@@ -18,6 +19,16 @@ def holds(location: str, path: str) -> bool:
         return f"{path}/".startswith(f"{location.rstrip('/')}/")
     wanted, names = location.split("/"), path.split("/")
     return len(names) >= len(wanted) and all(map(_matches, wanted, names))
+
+
+def outside(locations: Sequence[str], paths: list[str]) -> list[str]:
+    """The paths that none of the locations holds, in a time that hardly grows with the locations."""
+    plain = {location.rstrip("/") for location in locations if "*" not in location}
+    for length in set(map(len, plain)):
+        paths = [path for path in paths if not (path[:length] in plain and path[length : length + 1] in ("", "/"))]
+    for pattern in (location for location in locations if "*" in location):
+        paths = [path for path in paths if not holds(pattern, path)]
+    return paths
 
 
 def expand(location: str, options: storage.Options) -> list[str]:
