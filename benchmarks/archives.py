@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.ingest import PEER
-from benchmarks.timing import ROBOMIND, print_table, run, spread, warm
+from benchmarks.timing import ROBOMIND, print_table, run, set_page_cache, spread
 
 PACK = 'tar -c -C "$0" "$1" | gzip -1 | split -b 200m - "$2/$1.tar.gz.part-"'
 UNPACK = 'mkdir -p "$1" && for first in "$0"/*.part-aa; do cat "${first%aa}"* | tar -xz -C "$1"; done'
@@ -35,7 +35,7 @@ def main() -> None:
         for _ in range(arguments.rounds):
             for name, command in commands.items():
                 os.sync()
-                warm(downloads)
+                set_page_cache(downloads)
                 cost = run(*command, ROBOMIND_CACHE=out / "cache")
                 seconds[name].append(cost.seconds)
                 peaks[name] = f"{cost.peak_megabytes:.0f}"

@@ -20,7 +20,7 @@ import numpy as np
 
 import robomind_assets as rm
 from benchmarks.lerobot_export import DATASET
-from benchmarks.timing import ROBOMIND, print_table, run, size, spread, warm
+from benchmarks.timing import ROBOMIND, print_table, run, set_page_cache, size, spread
 from robomind_assets import demo
 from robomind_assets.lake.read.release import Release
 from robomind_assets.media import mp4_writer, pictures
@@ -63,7 +63,7 @@ def convert(contender: str, corpus: Path, out: Path, settings: str) -> float:
         (config := out / "robomind.toml").write_text(f"[datasets.{DATASET}]\ncompact_depth = {depth}\n{settings}\n")
         where = ("--data", corpus, "--warehouse", out / "warehouse", "--config", config)
         command = (*ROBOMIND, "build", DATASET, *where, "--compact")
-    warm(corpus)
+    set_page_cache(corpus)
     return run(*command, **environment).seconds
 
 

@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 import robomind_assets as rm
-from benchmarks.timing import print_table, size, warm
+from benchmarks.timing import print_table, set_page_cache, size
 from robomind_assets import demo
 from robomind_assets.model.layout import Array
 
@@ -65,11 +65,11 @@ def measure(folder: Path, scratch: Path) -> list[str]:
     builds, loads = [], []
     for link in (False, True):
         warehouse = scratch / f"{folder.name}-{link}"
-        warm(folder)
+        set_page_cache(folder)
         started = time.perf_counter()
         rm.build(folder, warehouse, link=link)
         builds.append(f"{time.perf_counter() - started:.1f} s, {size(warehouse) / size(folder):.0%}")
-        warm(warehouse)
+        set_page_cache(warehouse)
         data = rm.open(warehouse)
         loads.append(per_cpu_second(islice(data.windows().loader(BATCH, shuffle=True), BATCHES + 1).__next__))
     peer = per_cpu_second(h5py_batches(folder, data.source.layout(0).cameras[0].source))

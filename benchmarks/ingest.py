@@ -8,7 +8,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.timing import ROBOMIND, print_table, run, size, spread, warm
+from benchmarks.timing import ROBOMIND, print_table, run, set_page_cache, size, spread
 
 PEER = "pypaimon.benchmark.act.robomind_agilex"
 PEER_STAGE = f"""
@@ -43,8 +43,8 @@ def main() -> None:
         }
         for _ in range(arguments.rounds):
             for name, command in commands.items():
-                warm(source)
-                run(sys.executable, "-c", f"import {PEER}, robomind_assets.defs.in_process")  # Both sides' code too.
+                set_page_cache(source)
+                run(sys.executable, "-c", f"import {PEER}, robomind_assets.defs.in_process")  # Code is always warm.
                 cost = run(*command, ROBOMIND_CACHE=cache)
                 printed = cost.output.split()
                 if name.startswith("our"):

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import ROBOMIND, print_table, run, size, spread, warm
+from benchmarks.timing import ROBOMIND, print_table, run, set_page_cache, size, spread
 
 DATASET = "h5_agilex_3rgb"
 OURS = "robomind build --link, then export"
@@ -76,7 +76,7 @@ def main() -> None:
     written = {}
     for _ in range(arguments.rounds):
         for contender in rates:
-            warm(arguments.corpus)
+            set_page_cache(arguments.corpus)
             with tempfile.TemporaryDirectory() as scratch:
                 seconds = convert(contender, arguments.corpus, Path(scratch))
                 frames = json.loads(Path(scratch, "out/meta/info.json").read_bytes())["total_frames"]

@@ -183,13 +183,13 @@ def compare(work: Path, rounds: int) -> None:
     importers = {"pypaimon": "pypaimon `load_from_lerobot`", "robomind": "robomind, through `frames`"}
     results, costs = defaultdict(list), defaultdict(list)
     for _ in range(rounds):
-        timing.warm(work)
+        timing.set_page_cache(work)
         for corpus in ("video", "images"):
             for contender in importers:
                 seconds, cost = measure("import", contender, work / corpus)
                 results[corpus, contender].append(seconds)
                 costs[corpus, contender].append(cost)
-    timing.warm(work)
+    timing.set_page_cache(work)
     results |= measure("read", "all", work)[0]
 
     median = {key: statistics.median(values) for key, values in results.items()}

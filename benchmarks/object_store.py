@@ -68,7 +68,7 @@ def main() -> None:
         os.environ["AWS_ENDPOINT_URL"] = ours.recv()
         os.sched_setaffinity(0, cores[half:])
         places = [rm.open(each).windows(split="train", offsets={"action": range(32)}) for each in (warehouse, bucket)]
-        timing.warm(warehouse)
+        timing.set_page_cache(warehouse)
         rows = []
         for workers in arguments.workers:
             rounds = [[measure(each, arguments, workers, seed) for each in places] for seed in range(arguments.rounds)]

@@ -16,7 +16,7 @@ import simplejpeg
 from rosbags.rosbag1 import Writer
 from rosbags.typesys import Stores, get_typestore
 
-from benchmarks.timing import ROBOMIND, print_table, run, size, spread, warm
+from benchmarks.timing import ROBOMIND, print_table, run, set_page_cache, size, spread
 
 CAMERAS = ("front", "left_wrist", "right_wrist")
 JOINT_TOPICS = {"state": "/joint_states", "action": "/joint_commands"}
@@ -119,7 +119,7 @@ def bags(scratch: Path, count: int, rounds: int) -> None:
     for _ in range(rounds):
         for name, command in commands.items():
             os.sync()
-            warm(folder)
+            set_page_cache(folder)
             costs[name].append(run(*command, ROBOMIND_CACHE=scratch / "cache"))
             shutil.rmtree(out)
     theirs = next(iter(costs.values()))

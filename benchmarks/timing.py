@@ -1,4 +1,7 @@
-"""What the benchmark scripts share: a warm page cache, timed commands and a table."""
+"""What the benchmark scripts share: a page cache in a known state, timed commands and a table.
+
+The inputs are read into the page cache before each timed step. With PAGE_CACHE=cold they are dropped from it instead.
+"""
 
 import os
 import statistics
@@ -10,6 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROBOMIND = (sys.executable, "-m", "robomind_assets")
+if (PAGE_CACHE := os.environ.get("PAGE_CACHE", "warm")) not in ("warm", "cold"):
+    raise SystemExit(f"PAGE_CACHE is {PAGE_CACHE!r}. Set it to warm or cold.")
+COLD = PAGE_CACHE == "cold"
 
 
 class Cost(NamedTuple):
@@ -18,12 +24,17 @@ class Cost(NamedTuple):
     output: str
 
 
-def warm(folder: Path) -> None:
+def set_page_cache(folder: Path) -> None:
+    """Only for this folder's files. Pages that a process has mapped stay, and so may those in a host's own cache."""
     buffer = bytearray(2**24)
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
+            if COLD:
+                os.fsync(file.fileno())  # The kernel drops only pages that are written.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            else:
+                while file.readinto(buffer):
+                    pass
 
 
 def size(folder: Path) -> int:

@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.peers.readers import SMALL, Build, Field, Reader
 from benchmarks.peers.stores import Unavailable
+from benchmarks.timing import COLD, PAGE_CACHE, set_page_cache
 from robomind_assets import formats
 from robomind_assets.benchmark import environment, prepare
 from robomind_assets.benchmark.compare import figure, spread
@@ -72,7 +73,7 @@ class Standings:
     def markdown(self) -> str:
         rows = [
             f"{self.setting} {self.environment['cpu']}, {self.environment['cpu_count']} cores.\n",
-            "| Reader | Windows per CPU second | Range | MB on disk | Conversion, s |",
+            f"| Reader | Windows per {'second' if COLD else 'CPU second'} | Range | MB on disk | Conversion, s |",
             "|---|--:|--:|--:|--:|",
         ]
         for line in self.lines.values():
@@ -93,7 +94,10 @@ class Standings:
 def compare_readers(
     settings: Settings, name: str, work: Path, episodes: int, seconds: float, build: Build, note: Callable[[str], None]
 ) -> Standings:
-    """Each contender reads for `seconds` a round. The horizon, batch size and rounds are the dataset's settings."""
+    """Each contender reads for `seconds` a round. The horizon, batch size and rounds are the dataset's settings.
+
+    A cold page cache warms as it is read, so take more episodes than a reader gets through in that time.
+    """
     config, files = settings.dataset(name).benchmark, _first_files(settings, name, episodes)
     # Nothing that changes only the timing, such as the batch size, may send the stores to a new folder.
     inputs = digest(list(map(vars, files)), settings.dataset(name).model_dump(exclude={"benchmark"}))
@@ -114,7 +118,7 @@ def compare_readers(
     cameras = ", ".join(f"{each['width']}x{each['height']}" for each in record.cameras)
     setting = (
         f"{name}: {record.episode_count:,} episodes, {record.frame_count:,} frames, cameras of {cameras}. Shuffled "
-        f"windows of {config.horizon} actions in batches of {config.batch_size}, warm page cache, median of "
+        f"windows of {config.horizon} actions in batches of {config.batch_size}, {PAGE_CACHE} page cache, median of "
         f"{config.rounds} alternating rounds. LeRobot's stores are lossy and hold no depth or raw signals. "
         "Our conversion is a whole `robomind build`, with its start-up, quality checks and statistics."
     )
@@ -150,13 +154,16 @@ def _ready(entrants: Field, seed: int) -> tuple[dict[str, Reader], dict[str, Lin
 
 
 def _batch_rate(contender: Reader, seed: int, seconds: float) -> float:
-    if contender.store:
-        contender.store.warm()
+    if contender.store and not COLD:
+        set_page_cache(contender.store.folder)
     batches = contender.batches(seed)
     # Untimed: files are opened, and workers start and touch each of the buffers that they lend.
     for _ in range(1 + 4 * contender.workers):
         next(batches)
-    clock = time.perf_counter if contender.workers else time.process_time
+    if contender.store and COLD:
+        set_page_cache(contender.store.folder)
+    # Waiting for the disk takes no CPU time.
+    clock = time.perf_counter if contender.workers or COLD else time.process_time
     done, began, deadline = 0, clock(), time.perf_counter() + seconds
     # Workers deliver in turn, so only whole turns are counted.
     while not done or done % max(1, contender.workers) or time.perf_counter() < deadline:

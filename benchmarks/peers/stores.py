@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.timing import size
 from robomind_assets.benchmark.prepare import act_windows
 from robomind_assets.model.layout import ACTION, STATE
 from robomind_assets.reading import Dataset
@@ -31,14 +32,6 @@ class Store:
     size_bytes: int
     conversion_seconds: float | None
 
-    def warm(self) -> None:
-        """Read every file, since the page cache forgets within minutes."""
-        buffer = bytearray(2**20)
-        for path in _files(self.folder):
-            with path.open("rb", buffering=0) as file:
-                while file.readinto(buffer):
-                    pass
-
 
 def converted(folder: Path, convert: Callable[[Path], object], note: Callable[[str], None]) -> Store:
     """The store in this folder. Its record is written last, so one that was interrupted is made again."""
@@ -51,8 +44,7 @@ def converted(folder: Path, convert: Callable[[Path], object], note: Callable[[s
         with _output_to(folder.with_suffix(".log")):
             convert(folder)
         seconds = time.perf_counter() - clock
-        size = sum(path.stat().st_size for path in _files(folder))
-        record.write_text(json.dumps({"size_bytes": size, "conversion_seconds": seconds}))
+        record.write_text(json.dumps({"size_bytes": size(folder), "conversion_seconds": seconds}))
     return Store(folder, **json.loads(record.read_text()))
 
 
@@ -115,7 +107,3 @@ def to_lance(mp4: Path, folder: Path) -> None:
     from lerobot_lancedb.convert import convert
 
     convert(folder, root=mp4)
-
-
-def _files(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()]
