@@ -1,6 +1,8 @@
 """Compact datasets: colour as video close to the source, everything else exact, and no picture lost unasked."""
 
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import av
@@ -14,6 +16,7 @@ from robomind_assets import RobomindError, settings
 from robomind_assets.execution import stored_settings
 from robomind_assets.lake.read import differences
 from robomind_assets.lake.read.release import Release
+from robomind_assets.lake.write import ledger
 from robomind_assets.maintenance.copy.command import copy_release
 from robomind_assets.maintenance.gc.command import collect_garbage
 from robomind_assets.maintenance.status import status
@@ -392,6 +395,31 @@ def test_a_linked_dataset_is_compacted_resized_and_made_exact_again(project, tmp
     np.testing.assert_array_equal(stored(project), originals(path))
     assert DEPTH in project.open().episode(0)
     assert rows(project)[0].compact_settings == ""
+
+
+def test_an_archive_is_compacted_as_it_is_read(pair, project):
+    _, compact, paths = pair
+    (project.data / AGILEX).mkdir(parents=True)
+    archive = project.data / AGILEX / "pick.tar"
+    subprocess.run(["tar", "--sort=name", "-cf", archive, "-C", compact.data / AGILEX, "pick"], check=True)
+    project.configure("compact = true")
+    build(project)
+    assert collect_garbage(project.settings(), AGILEX).freed_bytes_by_kind["data"] < blob_bytes(project) / 20
+    np.testing.assert_array_equal(stored(project, 1), stored(compact, 1))
+    entries = [[(e.digest, e.compaction, e.originals) for e in ledger.read(p.db).values()] for p in (project, compact)]
+    assert entries[0] == entries[1]
+
+    project.configure("compact = true\ncompact_crf = 10")
+    assert build(project).stored == 4
+    assert psnr(stored(project), originals(paths[0])) > psnr(stored(compact), originals(paths[0])) + 1
+    assert json.loads(rows(project)[0].compact_settings)["crf"] == 10
+    project.configure("compact = false")
+    assert build(project).stored == 4
+    np.testing.assert_array_equal(stored(project), originals(paths[0]))
+    project.configure("compact = true")
+    assert build(project).compacted == 4
+    subprocess.run(["tar", "-xf", archive, "-C", archive.parent], check=True)
+    assert build(project).stored == 0
 
 
 def test_linking_and_compacting_exclude_each_other(project):

@@ -32,11 +32,21 @@ def expand(
     if len(files) == len(listed):
         return files
     settings, table = build.dataset_settings, Frames.create(build.db, build.dataset_settings.vector_format).table
-    copied = {key: each for key, each in stored.items() if not (each.ledger.damaged or each.ledger.linked_path)}
+    copied = {
+        key: each
+        for key, each in stored.items()
+        if not (each.ledger.damaged or each.ledger.linked_path or build.wants_recoded(each))
+    }
     digests = defaultdict(set)
     for episode in copied.values():
         digests[episode.row.signals_digest].add((episode.ledger.digest, episode.row.source_instruction))
-    unpacker = Unpacker(table, build.db.dataset, build.settings.datasets | {build.db.dataset: settings}, dict(digests))
+    unpacker = Unpacker(
+        table,
+        build.db.dataset,
+        build.settings.datasets | {build.db.dataset: settings},
+        dict(digests),
+        build.compact_settings,
+    )
     settled: dict[str, str | None] = {
         raw.path: raw.fingerprint
         for raw in before

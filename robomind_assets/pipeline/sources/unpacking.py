@@ -4,7 +4,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
@@ -13,12 +13,15 @@ from robomind_assets.execution.engines import extend_deadline
 from robomind_assets.formats import hdf5
 from robomind_assets.formats.archive import labels
 from robomind_assets.formats.archive.members import Packed, as_file, member_path, spool
+from robomind_assets.formats.base import Description
 from robomind_assets.lake.paimon import Table
 from robomind_assets.lake.write import staging
 from robomind_assets.lake.write.unpacked import Notes, Unpacked
+from robomind_assets.model.compaction import Compaction, CompactSettings
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import Episode, Frozen, Layout
+from robomind_assets.model.layout import Frozen, Layout
 from robomind_assets.model.records import RawFile
+from robomind_assets.pipeline.compaction.episode import Compactor, NotEncodable
 from robomind_assets.pipeline.sources import describing
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.storage import archives, transfers
@@ -63,6 +66,7 @@ class Unpacker:
     dataset: str
     datasets: Mapping[str, DatasetSettings]
     stored: Mapping[str, set[tuple[str, str | None]]]
+    compact: CompactSettings | None = None
 
     def __call__(self, task: Task) -> tuple[Contents, list[RawFile]]:
         """The archive's contents, and the description of each episode that is not settled."""
@@ -110,26 +114,53 @@ class Unpacker:
         found = Notes(self.frames).load(raw)
         if found is None or found.archive_fingerprint != task.packed.archive.fingerprint:
             return None
+        if found.episode and not found.is_compacted_with(plan.settings if (plan := self._plan(found.raw)) else None):
+            return None
         is_whole = found.episode or found.raw.rejection or self._is_stored(found.raw)
         return _without_signals(found) if is_whole and describing.is_described(found.raw, self.settings) else None
 
-    def unpack(self, raw: RawFile) -> tuple[RawFile, Episode | None]:
+    def unpack(self, member: Unpacked) -> Unpacked:
         """Describe a member that a file stands in for and, unless it is rejected or stored, write its pictures."""
-        raw = describing.describe(self.settings, raw)
+        raw = describing.describe(self.settings, member.raw)
         if raw.rejection:
-            return raw, None
+            return replace(member, raw=raw)
         layout = Layout.parse(raw.source_layout)
         try:
             if raw.signals_digest in self.stored:
                 with hdf5.read(raw, layout, raw.frame_count, self.settings) as episode:
                     digest = staging.content_digest(layout, episode, staging.survey(layout, episode), link=False)
                 if self._is_stored(raw := replace(raw, content_digest=digest)):
-                    return raw, None
-            with hdf5.read(raw, layout, raw.frame_count, self.settings) as episode:
-                episode, digest = staging.copy_ahead(self.frames, layout, episode)
+                    return replace(member, raw=raw)
+            return self._written(replace(member, raw=raw), self._plan(raw))
         except BadEpisode as error:
-            return describing.rejected(raw, error, self.settings), None
-        return replace(raw, content_digest=digest), episode
+            return replace(member, raw=describing.rejected(raw, error, self.settings))
+
+    def _written(self, member: Unpacked, plan: Compaction | None) -> Unpacked:
+        raw = member.raw
+        layout = self._interpreted(raw) if plan else Layout.parse(raw.source_layout)
+        with hdf5.read(raw, layout, raw.frame_count, self.settings) as source:
+            if plan is None:
+                episode, digest = staging.copy_ahead(self.frames, layout, source)
+                return replace(member, raw=replace(raw, content_digest=digest), episode=episode)
+            compactor = Compactor(plan, layout, source.pictures, raw.frame_count)
+            compact = replace(source, pictures=compactor.streams())
+            try:
+                episode, _ = staging.copy_ahead(self.frames, compactor.layout, compact)
+            except NotEncodable as error:
+                return self._written(member, plan.without(error.camera_key))
+            raw = replace(raw, content_digest=compactor.source_digest(source))
+        originals = compactor.originals(self.settings.quality.black_level)
+        return replace(member, raw=raw, episode=episode, compaction=plan.text, originals=originals.text)
+
+    def _plan(self, raw: RawFile) -> Compaction | None:
+        return Compaction.plan(self.compact, self._interpreted(raw)) if self.compact else None
+
+    def _interpreted(self, raw: RawFile) -> Layout:
+        """With the colour order of the settings. If they do not fit the episode, `episodes` will say so."""
+        found = Description(Layout.parse(raw.source_layout), raw.frame_count, raw.source_fps)
+        with suppress(BadEpisode):
+            found = hdf5.interpret(found, self.settings)
+        return found.layout
 
     def _is_stored(self, raw: RawFile) -> bool:
         return (raw.content_digest, raw.source_instruction) in self.stored.get(raw.signals_digest, ())
@@ -204,8 +235,8 @@ class _Pass:
 
     def _copy(self, raw: RawFile, checksum: int, spooled: IO[bytes]) -> None:
         with transfers.standing_in(raw.path, spooled):
-            raw, episode = self._unpacker.unpack(raw)
-        self._save(Unpacked(raw, self._archive.fingerprint, checksum, episode))
+            unpacked = self._unpacker.unpack(Unpacked(raw, self._archive.fingerprint, checksum))
+        self._save(unpacked)
 
     def _save(self, unpacked: Unpacked) -> None:
         self._found[self._notes.name(unpacked.raw)] = _without_signals(unpacked)
