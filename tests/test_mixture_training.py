@@ -55,7 +55,8 @@ def validation_losses(log):
     return [float(loss) for loss in re.findall(r"eval_loss=([\d.]+)", log)]
 
 
-def test_act_trains_and_validates_on_a_mixture(project, tmp_path):
+@slow
+def test_act_trains_and_validates_on_a_filtered_mixture(project, tmp_path):
     options = {"num_workers": 0, "eval_steps": 1, "max_eval_samples": 4, "output_dir": tmp_path / "run"}
     log = train(project, "pretrain", "--where", "task != 'wide'", **TINY_ACT | options)
     mixed = project["pretrain"].windows(tail="pad", where="task != 'wide'")
