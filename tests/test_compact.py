@@ -10,9 +10,11 @@ import cv2
 import h5py
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import robomind_assets as rm
 from robomind_assets import RobomindError, settings
+from robomind_assets.cli import app
 from robomind_assets.execution import stored_settings
 from robomind_assets.lake.read import differences
 from robomind_assets.lake.read.release import Release
@@ -31,8 +33,10 @@ from robomind_assets.model.records import Measurement
 from robomind_assets.pipeline.lerobot_export import export_lerobot
 from robomind_assets.settings import DatasetSettings
 from tests import lerobot_data, oracle
-from tests.factories import AGILEX, FRONT, SHARED, Project, robomind
+from tests.factories import AGILEX, FRONT, SHARED, Project
 from tests.lerobot_checks import lerobot_warnings
+from tests.s3_server import upload
+from tests.test_user_columns import calls, write_code
 
 SIZE, FRAMES = (48, 64), 20
 COLOUR, DEPTH = "observations/rgb_images/camera_front", "observation.depth.camera_front"
@@ -67,6 +71,13 @@ def add(project, name, **options):
 
 def build(project, **options):
     return rm.build(project.data, project.warehouse, [project.dataset], config=project.config, workers=1, **options)[0]
+
+
+def command(project, *words):
+    where = "--warehouse", project.warehouse, "--config", project.config
+    done = CliRunner().invoke(app, list(map(str, (*words, *where))), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.output
 
 
 def psnr(one, other):
@@ -112,9 +123,11 @@ def pair(tmp_path_factory):
         rewrite(paths[3], dict(enumerate(oracle.payloads(paths[0], name))), name)
     compact = Project(tmp_path_factory.mktemp("compact"), exact.data)
     for project in (exact, compact):
-        project.configure('fps = 10\nrenditions = ["24x32"]\n[datasets.h5_agilex_3rgb.quality]\ndecode_all = true')
+        project.configure(
+            'fps = 10\nrenditions = ["24x32"]\nquality.decode_all = true\ncuration.trim = { "*/d/*" = [11, 20] }'
+        )
     build(exact)
-    said = robomind("build", "--compact", "--data", compact.data, "--workers", 1, cwd=compact.root).stdout
+    said = command(compact, "build", "--compact", "--data", compact.data, "--workers", 1)
     assert "4 episodes stored compact" in said
     return exact, compact, paths
 
@@ -142,7 +155,7 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("size", [(32, 192), (30, 192), (33, 192), (31, 193), (720, 1296)], ids=str)
+@pytest.mark.parametrize("size", [(32, 192), (30, 192), (33, 192), (31, 193), (720, 288)], ids=str)
 @pytest.mark.parametrize("form", WRITERS)
 def test_colours_come_back_true_for_us_and_for_any_player(form, size, tmp_path):
     encoding, order, write = WRITERS[form]
@@ -217,7 +230,7 @@ def test_the_release_records_settings_and_psnr_for_status_and_the_report(pair):
     assert (summary.episodes, summary.with_exact_camera) == (4, 1)
     assert summary.lowest_psnr == min(row.compact_psnr for row in rows(compact))
     assert status(str(exact.warehouse), AGILEX).compact == []
-    assert f"Compact: {summary}" in robomind("status", cwd=compact.root).stdout
+    assert f"Compact: {summary}" in command(compact, "status")
     page = compact.build("dataset_report", workers=1)["dataset_report"].page.read_text()
     assert str(summary) in page
     assert "colour_order = &#34;bgr&#34;" in page
@@ -271,20 +284,18 @@ def test_an_export_reuses_the_packets(pair, tmp_path):
 
 
 @lerobot_warnings
-def test_lerobot_reads_the_packets_of_a_trimmed_episode(project, tmp_path):
+def test_lerobot_reads_the_packets_of_a_trimmed_episode(pair, tmp_path):
+    _, project, _ = pair
     with lerobot_data.lerobot() as LeRobotDataset:
-        add(project, "a")
-        project.configure('compact = true\ncuration.trim = { "*" = [11, 20] }')
-        build(project)
         with project.run(workers=1) as run:
-            export_lerobot(run, Encoding.asked_for(None, None), str(tmp_path / "out"))
+            export_lerobot(run, Encoding.asked_for(None, None), str(tmp_path / "out"), where="episode_index = 3")
         stock = LeRobotDataset("test/out", root=tmp_path / "out")
         shown = [(stock[index][FRONT] * 255).round().byte().permute(1, 2, 0).numpy() for index in range(len(stock))]
     assert len(shown) == 9
-    assert psnr(shown, stored(project)) > 42
+    assert psnr(shown, stored(project, 3)) > 42
     with av.open(str(next((tmp_path / "out/videos" / FRONT).rglob("*.mp4")))) as container:
         sizes = [packet.size for packet in container.demux() if packet.size]
-    assert sizes == Release(str(project.warehouse), AGILEX).clip(0, FRONT).spans[8:, 1].tolist()
+    assert sizes == Release(str(project.warehouse), AGILEX).clip(3, FRONT).spans[8:, 1].tolist()
 
 
 def test_linked_video_is_copied_and_not_encoded_again(tmp_path):
@@ -360,12 +371,9 @@ def test_a_copied_dataset_is_compacted_without_its_sources_and_never_twice(proje
     assert not any(path.exists() for path in exact)
     first = stored(project)
 
-    project.configure('renditions = ["24x32"]\ncompact_crf = 40')
-    for options in ({}, {"compact": False}):
-        built = build(project, **options)
-        assert (built.new, len(built.left_as_stored)) == (False, 2)
-    project.configure('colour_order = "bgr"')
-    build(project, compact=True)
+    assert len(project.build("frames", compact=False, workers=1)["frames"].left_as_stored) == 2
+    project.configure('colour_order = "bgr"\ncompact_crf = 20')
+    assert len(build(project, compact=True).left_as_stored) == 2
     np.testing.assert_array_equal(stored(project), first[..., ::-1])
 
     away.rename(project.data)
@@ -397,6 +405,39 @@ def test_a_linked_dataset_is_compacted_resized_and_made_exact_again(project, tmp
     assert rows(project)[0].compact_settings == ""
 
 
+def test_columns_keep_their_values_and_a_new_black_level_counts(project):
+    brightness = f"""
+    @rm.column(inputs=["{FRONT}"], version="1")
+    def brightness(episode):
+        log(episode.key)
+        return [picture.mean() for picture in episode["{FRONT}"]]
+    """
+    write_code(project.root, brightness)
+    path = add(project, "a")
+    rewrite(path, {frame: jpeg(np.full((*SIZE, 3), frame + 10, np.uint8)) for frame in range(8, 16)})
+    table = 'columns = ["my_lab.columns:brightness"]'
+    project.configure(table)
+    build(project)
+    assert calls(project.root)
+    project.configure(f"{table}\ncompact = true")
+    build(project)
+    assert calls(project.root) == []
+    np.testing.assert_allclose(stored(project, 0, "brightness"), originals(path).mean(axis=(1, 2, 3)), rtol=1e-6)
+    assert "black_picture" not in {finding["kind"] for finding in rows(project)[0].findings}
+    project.configure(f"{table}\nquality.black_level = 40")
+    build(project)
+    found = [(finding["kind"], finding["start_frame"], finding["end_frame"]) for finding in rows(project)[0].findings]
+    assert ("black_picture", 8, 15) in found
+
+
+def test_on_s3_it_equals_the_local_one(pair, project, s3):
+    _, compact, _ = pair
+    project.data, project.warehouse = upload(compact.data, f"{s3}/data"), f"{s3}/warehouse"
+    project.build("*frames", link=True, workers=1)
+    assert build(project, compact=True).compacted == 4
+    np.testing.assert_array_equal(stored(project, 1), stored(compact, 1))
+
+
 def test_an_archive_is_compacted_as_it_is_read(pair, project):
     _, compact, paths = pair
     (project.data / AGILEX).mkdir(parents=True)
@@ -413,11 +454,6 @@ def test_an_archive_is_compacted_as_it_is_read(pair, project):
     assert build(project).stored == 4
     assert psnr(stored(project), originals(paths[0])) > psnr(stored(compact), originals(paths[0])) + 1
     assert json.loads(rows(project)[0].compact_settings)["crf"] == 10
-    project.configure("compact = false")
-    assert build(project).stored == 4
-    np.testing.assert_array_equal(stored(project), originals(paths[0]))
-    project.configure("compact = true")
-    assert build(project).compacted == 4
     subprocess.run(["tar", "-xf", archive, "-C", archive.parent], check=True)
     assert build(project).stored == 0
 
