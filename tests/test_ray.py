@@ -1,11 +1,13 @@
 """The Ray engine, on a cluster of two nodes on this machine, and on the Ray that a build starts for itself."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -20,9 +22,10 @@ from robomind_assets.execution.engines.local import LocalEngine
 from robomind_assets.lake.frames import Frames
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.pipeline import frames as frames_stage
-from tests import oracle
+from tests import faults, oracle
 from tests.equality import assert_same_dataset, frames
 from tests.factories import AGILEX, CHECKOUT, Project
+from tests.inputs import codes, read_code
 from tests.s3_server import free_ports, upload
 from tests.test_user_columns import PROGRESS, write_code
 
@@ -105,6 +108,66 @@ def test_ray_and_local_builds_are_equal_with_shared_files_and_deleted_rows(proje
     efforts = [oracle.joined(path, ["puppet/joint_effort_left", "puppet/joint_effort_right"]) for path in paths]
     oracle.assert_statistics(project.open().statistics()["action"], efforts)
     assert not list(project.warehouse.rglob(".ray-probe*"))
+
+
+RECORDINGS = f"""
+[mixtures.all]
+datasets = ["{AGILEX}", "bags", "lift", "droid"]
+horizon = 2
+width = 48
+fps = 10
+image_size = "64x112"
+normalize = false
+[datasets.{AGILEX}]
+fps = 30
+[datasets.bags]
+camera_slots = {{ base = "front" }}
+arms.right.joints = ["elbow", "wrist"]
+[datasets.lift]
+camera_slots = {{ base = "agentview" }}
+arms.right.joints = ["robot0_eef_pos_*", "x", "y", "z"]
+[datasets.droid]
+fps = 10
+camera_slots = {{ base = "wrist" }}
+arms.right.joints = ["joint_position_*", "action_*"]
+"""
+
+
+def test_archives_bags_demos_and_rlds_build_on_ray_from_a_uri_and_mix(project, on_ray, tmp_path):
+    for module in ("rosbags", "google_crc32c", "tfrecord", "torch"):
+        pytest.importorskip(module)
+    from tests import bags, test_demos, test_rlds
+
+    tree = Project(tmp_path, tmp_path / "tree")
+    episodes = [faults.add(tree, name, task=name) for name in "ab"]
+    for task, kind in (("a", "gztar"), ("b", "zip")):
+        shutil.make_archive(project.data / AGILEX / task, kind, tree.data / AGILEX, task)
+    for seed, kind in enumerate(("bag", "mcap")):
+        bags.ordinary(kind, seed, frames=6).write(project.data / "bags" / f"take_{seed}")
+    test_demos.robomimic(project.data / "lift/demos.hdf5", [2, 3])
+    (project.data / "droid").mkdir()
+    test_rlds.write(project.data / "droid", "train.tfrecord-00000", [4, 5])
+    project.config.write_text(RECORDINGS)
+
+    built = rm.build(f"local://{project.data}", project.warehouse, ["all"], config=project.config, **on_ray)
+    assert [(dataset.episodes, dataset.rejected) for dataset in built] == [(2, {})] * 4 + [(8, {})]
+    assert faults.read(project, "frames")[faults.PICTURE].to_pylist() == [
+        picture for path in episodes for picture in faults.jpegs(path)
+    ]
+    # The pictures of the other three are bar codes, and one component of each state holds the same number.
+    mixed, shown = rm.open(project.warehouse, "all").windows(), defaultdict(set)
+    for sample in (mixed[index] for index in range(len(mixed))):
+        if position := int(sample["dataset_index"]):
+            code = read_code(np.asarray(sample["observation.images.base"]))
+            state = np.asarray(sample["observation.state"])[np.asarray(sample["observation.state_mask"])]
+            assert np.isclose(state, code / 3 if position == 3 else code).any()
+            shown[position].add(code)
+    # An episode's last step starts no chunk, and the demos are at twice the mixture's rate.
+    assert shown == {
+        1: {*range(5), *range(256, 261)},
+        2: {*codes(2, 8)[:-2:2], *codes(3, 6)[:-2:2]},
+        3: {*codes(4, 3), *codes(5, 3)},
+    }
 
 
 def test_a_users_column_runs_on_ray_and_gets_the_gpu_that_it_asks_for(project, cluster, on_ray):
