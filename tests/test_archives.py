@@ -1,6 +1,7 @@
 """Archives build to what their unpacked tree does, in one pass, and nothing damaged is kept."""
 
 import io
+import itertools
 import os
 import random
 import shutil
@@ -97,6 +98,8 @@ def test_a_partial_download_gives_its_whole_episodes_and_then_the_rest(tree, pro
     gap.write_bytes(held[gap])
     rest = build(project)
     assert (rest.stored, rest.rejected, names(project)) == (4 - first.episodes, {}, NAMES)
+    gap.unlink()
+    assert (build(project, prune=True).removed, names(project)) == (0, NAMES)
 
 
 def with_a_flipped_picture_bit(tree, archive):
@@ -185,6 +188,35 @@ def test_any_cut_gives_whole_members_and_says_that_it_is_one(tmp_path, suffix):
             incomplete = True
         assert found == dict(list(contents.items())[: len(found)])
         assert (incomplete, len(found) == 8 or incomplete) == (cut < len(data), True), cut
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_any_damage_to_a_zip_is_named_or_leaves_its_members_right(tmp_path, method):
+    path, refused = tmp_path / "task.zip", 0
+    with zipfile.ZipFile(path, "w", method) as opened:
+        opened.writestr("task/é", b"abc" * 9)
+    whole = path.read_bytes()
+    for position, value in itertools.product(range(len(whole)), (b"\0", b"\xff")):
+        path.write_bytes(whole[:position] + value + whole[position + 1 :])
+        (archive,) = archives.find([str(path)])
+        try:
+            for member in archives.members(archive):
+                archives.copy(archive, member, (content := bytearray()).extend)
+                assert content == b"abc" * 9
+        except (archives.Incomplete, archives.Damaged, archives.DamagedMember):
+            refused += 1
+    assert refused > 50
+
+
+def test_parts_past_the_650th_and_names_that_are_not_utf_8(tree, project):
+    (project.data / AGILEX).mkdir(parents=True)
+    archive = project.data / AGILEX / "pick.tar"
+    with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT, encoding="gbk") as tar:
+        tar.add(tree[1][0], "pick/success_episodes/train/杯/data/trajectory.hdf5")
+    subprocess.run(["split", "-b", str(archive.stat().st_size // 700), archive, f"{archive}.part-"], check=True)
+    archive.unlink()
+    assert archive.with_name("pick.tar.part-zaab").exists()
+    assert (build(project).rejected, names(project)) == ({}, r"\xb1\xad")
 
 
 def test_archives_on_s3_into_a_warehouse_on_s3(tree, project, s3):

@@ -52,7 +52,7 @@ def write(folder, shard, numbers):
 
 def test_splits_outcomes_encodings_and_damaged_shards(tmp_path):
     write(tmp_path, "train.tfrecord-00000", [0, 1])
-    write(tmp_path, "test.tfrecord-00000", [2])
+    write(tmp_path, "test_unseen.tfrecord-00000", [2])
     cut, flipped = write(tmp_path, "train.tfrecord-00001", [3, 4]), write(tmp_path, "train.tfrecord-00002", [5, 6])
     cut.write_bytes(cut.read_bytes()[:-100])
     flipped.write_bytes(flipped.read_bytes().replace(b"wipe", b"ripe", 1))
@@ -68,7 +68,24 @@ def test_splits_outcomes_encodings_and_damaged_shards(tmp_path):
         assert np.array_equal(episode.action, values)
         assert np.array_equal(episode.signals["observation/joint_position"], np.float64(values) / 3)
     (tmp_path / "features.json").write_text("{")
-    assert "features.json cannot be understood" in read_all(tmp_path)["test-00000/0"]
+    assert "features.json cannot be understood" in read_all(tmp_path)["test_unseen-00000/0"]
+
+
+def test_a_shard_that_cannot_be_listed_for_a_while_loses_nothing(tmp_path, monkeypatch):
+    def refuse(path, options):
+        raise PermissionError(13, "Permission denied")
+
+    project = Project(tmp_path, dataset="droid")
+    (folder := project.data / "droid").mkdir(parents=True)
+    write(folder, "train.tfrecord-00000", [0, 2])
+    project.build()
+    with monkeypatch.context() as patch:
+        write(folder, "train.tfrecord-00001", [3, 4])
+        patch.setattr("robomind_assets.formats.rlds.records.places", refuse)
+        assert project.build(prune=True)["frames"].removed == 0
+        assert "Permission denied" in str(project.open().rejected().to_pylist())
+    assert project.build()["frames"].stored == 2
+    assert (len(project.open().episodes()), len(project.open().rejected())) == (4, 0)
 
 
 @pytest.mark.skipif(not BRIDGE.exists(), reason="needs the real RLDS dataset")

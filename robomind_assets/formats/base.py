@@ -16,6 +16,7 @@ from robomind_assets.settings import DatasetSettings
 from robomind_assets.storage.outages import raise_if_outage
 
 MAX_FRAMES = 1_000_000
+MAX_SIGNAL_BYTES = 64 * 2**20
 # Wider signals, such as tactile arrays, would be slow to read and add nothing to a recording's identity.
 WIDEST_IDENTIFYING_SIGNAL = 256
 

@@ -56,7 +56,7 @@ def check_colours(raw: RawFile, found: Description, settings: DatasetSettings, t
 def _both_ways(camera: Camera, stream: PictureStream, frame: int, other: ColourOrder) -> list[Array]:
     track = video.Track.parse(stream.track) if camera.is_video else None
     last = max(video.frames_needed(track, [frame]), default=frame) if track else frame
-    payloads = [b"" if each is None else bytes(each.data) for each in islice(stream.payloads, last + 1)]
+    payloads = [b"" if payload is None else bytes(payload.data) for payload in islice(stream.payloads, last + 1)]
     views = []
     for version in (camera, camera.but(colour_order=other)):
         views.append(pictures.empty(camera, size=(HEIGHT, max(1, HEIGHT * camera.width // camera.height))))

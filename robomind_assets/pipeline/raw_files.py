@@ -20,6 +20,7 @@ from robomind_assets.pipeline.sources.recognition import known_episodes, recogni
 from robomind_assets.pipeline.sources.stored_copy import episodes_with_frames
 from robomind_assets.pipeline.sources.upgrade import upgraded
 from robomind_assets.storage import patterns
+from robomind_assets.storage.archives import NAME as ARCHIVE
 
 # The fields of `RawFile` that a listing gives, with no file opened.
 LISTED = ("name", "path", "size_bytes", "detail", "present", "archive", "packed_labels")
@@ -69,7 +70,7 @@ def list_raw_files(build: BuildContext) -> Listed:
     # Of a source that is gone and was never stored, there is nothing to keep.
     unseen = with_frames - keys - elsewhere
     gone = _gone([raw for key, raw in known.items() if key in unseen], named)
-    pruned = _to_prune(build, gone, folders)
+    pruned = _to_prune(build, gone, named, folders)
     gone = [raw for raw in gone if raw.episode_key not in pruned]
     after = sorted([*files, *kept, *gone], key=lambda raw: formats.natural_order(raw.episode_key))
 
@@ -144,7 +145,7 @@ def _described(build: BuildContext, files: list[RawFile], before: list[RawFile])
     for raw in files:
         old = earlier.get(place(raw))
         if raw is not old and (raw.rejection or raw.source_layout):
-            described[place(raw)] = raw  # An archive's members are described as it is read.
+            described[place(raw)] = raw  # The listing has described or rejected it, as it does an archive's members.
         elif old and old.fingerprint == raw.fingerprint and describing.is_described(old, build.dataset_settings):
             listing = {name: getattr(raw, name) for name in LISTED}
             described[place(raw)] = replace(old, **listing, duplicate_of=None)
@@ -166,7 +167,7 @@ def _gone(unseen: list[RawFile], named: list[RawFile]) -> list[RawFile]:
     ]
 
 
-def _to_prune(build: BuildContext, gone: list[RawFile], folders: list[str]) -> set[str]:
+def _to_prune(build: BuildContext, gone: list[RawFile], named: list[RawFile], folders: list[str]) -> set[str]:
     """Only under the folders of this build. With none given, a pattern reaches any episode."""
     prune = build.settings.prune
     if not prune:
@@ -175,13 +176,20 @@ def _to_prune(build: BuildContext, gone: list[RawFile], folders: list[str]) -> s
     scope = [build.settings.data] if build.settings.data in folders else folders
     within = {raw.episode_key: raw for raw in gone if anywhere or is_found_under(raw, scope)}
     if prune is True:
-        return set(within)
+        # An archive or a file of many episodes that cannot be listed in full may well hold them still.
+        unlisted = {raw.path for raw in named if raw.rejection and not raw.archive}
+        return {key for key, raw in within.items() if _container(raw) not in unlisted}
     matched = {pattern: matching_keys(pattern, within) for pattern in prune}
     for pattern in (pattern for pattern, keys in matched.items() if not keys):
         build.progress.note(
             f"--prune {pattern!r} matches no episode whose source is gone from the folders of this build."
         )
     return {key for keys in matched.values() for key in keys}
+
+
+def _container(raw: RawFile) -> str:
+    part = ARCHIVE.fullmatch(raw.archive or "")
+    return part["whole"] if part else raw.path
 
 
 def _in_use(folders: list[str], files: list[RawFile], build: BuildContext) -> list[str]:

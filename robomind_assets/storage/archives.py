@@ -1,5 +1,6 @@
 """Reading `.tar.gz`, `.tar` and `.zip` files, whole or in parts. No member becomes a path on a disk."""
 
+import lzma
 import re
 import tarfile
 import time
@@ -38,8 +39,8 @@ DECODING_ERRORS: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
     tarfile.TarError,
 )
-# zipfile raises RuntimeError for a password or an unknown method.
-ZIP_MEMBER_ERRORS: tuple[type[Exception], ...] = (*DECODING_ERRORS, RuntimeError)
+# zipfile passes on what its decoders and parsers raise, and raises RuntimeError for a password or an unknown method.
+ZIP_ERRORS: tuple[type[Exception], ...] = (*DECODING_ERRORS, RuntimeError, OSError, ValueError, lzma.LZMAError)
 
 
 class Incomplete(RobomindError):
@@ -94,8 +95,10 @@ def find(files: Iterable[str], options: storage.Options = None) -> Iterator[Arch
 
 
 def _part_number(match: re.Match[str]) -> int:
-    if match["letters"]:
-        return sum((ord(letter) - ord("a")) * 26**power for power, letter in enumerate(match["letters"].lower()[::-1]))
+    if letters := (match["letters"] or "").lower():
+        # After yz, GNU split goes on with zaaa.
+        before, letters = (25 * 26, letters[1:]) if re.fullmatch("z...", letters) else (0, letters)
+        return before + sum((ord(letter) - ord("a")) * 26**power for power, letter in enumerate(letters[::-1]))
     return int(match["number"]) if match["number"] else -1
 
 
@@ -120,7 +123,7 @@ def _archive(path: str, parts: dict[int, str], options: storage.Options) -> Arch
 def members(archive: Archive, options: storage.Options = None) -> Generator[Member, None, None]:
     """The regular files, in order. A `.tar.gz` is checked after the last. Read them within `explained`."""
     with explained(archive), _joined(archive, options) as file:
-        for member in _zip_members(file) if archive.is_zip else _tar_members(archive, file):
+        for member in _zip_members(archive, file) if archive.is_zip else _tar_members(archive, file):
             if member.size > MAX_MEMBER_BYTES:
                 raise Damaged(
                     f"{member.name} in {archive.path} expands past the limit of {MAX_MEMBER_BYTES >> 30} GiB. "
@@ -151,7 +154,7 @@ def explained(archive: Archive) -> Iterator[None]:
 def _tar_members(archive: Archive, file: IO[bytes]) -> Iterator[Member]:
     stream: Any = file if archive.path.lower().endswith(".tar") else igzip.open(file)  # type: ignore[no-untyped-call]
     # This mode only ever seeks forwards here, and copies far less than the stream mode does.
-    with tarfile.open(fileobj=stream, mode="r:") as tar:
+    with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8", errors="backslashreplace") as tar:
         for entry in tar:
             if entry.isfile():
                 blocks = partial(_blocks, partial(tar.extractfile, entry))
@@ -166,14 +169,24 @@ def _tar_members(archive: Archive, file: IO[bytes]) -> Iterator[Member]:
             raise tarfile.ReadError("a header is garbled")
 
 
-def _zip_members(file: IO[bytes]) -> Iterator[Member]:
-    with zipfile.ZipFile(file) as opened:
+def _zip_members(archive: Archive, file: IO[bytes]) -> Iterator[Member]:
+    def blocks(entry: zipfile.ZipInfo) -> Iterator[bytes]:
+        try:
+            yield from _blocks(partial(opened.open, entry))
+        except ZIP_ERRORS as error:
+            raise DamagedMember(
+                f"{entry.filename} cannot be read from {archive.path}: {error}. Download that again."
+            ) from None
+
+    try:
+        opened = zipfile.ZipFile(file)
+    except ZIP_ERRORS as error:
+        raise zipfile.BadZipFile(error) from None
+    with opened:
         for entry in opened.infolist():
-            if not entry.is_dir():
+            if not entry.filename.endswith("/"):
                 mtime = int(time.mktime((*entry.date_time, 0, 0, -1)))
-                yield Member(
-                    entry.filename, entry.file_size, mtime * 10**9, partial(_blocks, partial(opened.open, entry))
-                )
+                yield Member(entry.filename, entry.file_size, mtime * 10**9, partial(blocks, entry))
 
 
 def _blocks(open_member: Callable[[], Any]) -> Iterator[bytes]:
@@ -194,14 +207,9 @@ def copy(archive: Archive, member: Member, write: Callable[[bytes], object]) -> 
     """Pass a member's bytes to `write`, and return their CRC-32."""
     checksum = 0
     with explained(archive):
-        try:
-            for block in member.blocks():
-                write(block)
-                checksum = isal_zlib.crc32(block, checksum)
-        except ZIP_MEMBER_ERRORS as error:
-            if not archive.is_zip:
-                raise
-            raise DamagedMember(f"It cannot be read from {archive.path}: {error}. Download that again.") from None
+        for block in member.blocks():
+            write(block)
+            checksum = isal_zlib.crc32(block, checksum)
     return checksum
 
 

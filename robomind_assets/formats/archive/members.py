@@ -40,7 +40,7 @@ class Packed(Frozen):
 
 def member_path(archive: Archive, name: str) -> str | None:
     """None for what a listing would pass over. A member with no folder is put in one named after the archive."""
-    parts = [part for part in PurePosixPath(paths.printable(name)).parts if part.strip("/")]
+    parts = [part for part in PurePosixPath(name).parts if part.strip("/")]
     if not parts or any(map(storage.is_ignored, parts)):  # ".." is among the hidden names.
         return None
     folder, _, file = archive.path.rpartition("/")

@@ -86,7 +86,7 @@ def align(
     within = "" if settings.tolerance is None else f", within {settings.tolerance} s"
     return Aligned(
         signals=aligned,
-        samples={name: each[kept] for name, each in samples.items()},
+        samples={name: taken[kept] for name, taken in samples.items()},
         times=times,
         fps=settings.align_to if isinstance(settings.align_to, float) else rate(frames),
         method=f"by time to {reference}: {method}{within}",

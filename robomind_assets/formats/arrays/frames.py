@@ -2,22 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Literal
 
 import numpy as np
 
 from robomind_assets.formats.arrays import alignment, pictures
-from robomind_assets.formats.base import MAX_FRAMES
+from robomind_assets.formats.base import MAX_FRAMES, MAX_SIGNAL_BYTES
+from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Camera, Clock, Layout, Recipe, Signal, Slice
 from robomind_assets.model.recording import FRAME_TIME, FULL_RATE, SKEW, Recording, Samples
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
-
-MAX_SIGNAL_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -72,10 +70,6 @@ def frames_of(recording: Recording, settings: DatasetSettings) -> Frames:
     return Frames(layout, count, fps and float(fps), signals, arrays, chosen)
 
 
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
@@ -114,9 +108,9 @@ def _cameras(recording: Recording, settings: DatasetSettings) -> dict[str, tuple
         for name in sorted(streams):
             source = recording.sources.get(name, name)
             known_as = (name, source.partition(" (")[0])
-            if any(matches(each, settings.ignore) for each in known_as):
+            if any(matches(alias, settings.ignore) for alias in known_as):
                 continue
-            if not any(matches(each, wanted) for each in known_as):
+            if not any(matches(alias, wanted) for alias in known_as):
                 continue
             if name in cameras or name in recording.signals:
                 raise BadEpisode(f"Two streams are called {name}. Give each a name of its own.")

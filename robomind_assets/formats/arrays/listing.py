@@ -6,11 +6,11 @@ import pyarrow.fs as pafs
 
 from robomind_assets import storage
 from robomind_assets.formats.base import Listing, dataset_name
+from robomind_assets.formats.hdf5.paths import SPLITS
 from robomind_assets.model.layout import Frozen, digest
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 
-SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val"}
 # As the name of a split, though not of a folder.
 HELD_OUT = {"test": "val", "eval": "val"}
 
@@ -34,7 +34,9 @@ def detail(raw: RawFile) -> Detail:
 
 
 def raw_file(key: str, format: str, path: str, size_bytes: int, fingerprint: str, detail: Detail) -> RawFile:
-    return RawFile(key, format, path, size_bytes, fingerprint, detail.model_dump_json(exclude_defaults=True))
+    """One with a `problem` is rejected as listed, and so anew at every build: the cause may pass by itself."""
+    text = detail.model_dump_json(exclude_defaults=True)
+    return RawFile(key, format, path, size_bytes, fingerprint, text, rejection=detail.problem)
 
 
 def fingerprint(files: Sequence[pafs.FileInfo], *read_with: object) -> str:
@@ -62,10 +64,3 @@ def dataset_and_key(path: str, listing: Listing) -> tuple[str, str]:
     described = {name for name, settings in listing.datasets.items() if settings.state or settings.format}
     level = next((level for level in range(own, root - 1, -1) if dataset_name(parts[level]) in described), own)
     return dataset_name(parts[level]), "/".join(parts[level:])
-
-
-def task_and_split(path: str) -> tuple[str, str | None]:
-    """From the folders `task/` or `task/split/` above a path."""
-    *_, above, folder, _ = ["", "", *path.split("/")]
-    split = SPLITS.get(folder.lower())
-    return above if split else folder, split

@@ -10,15 +10,13 @@ import numpy as np
 from robomind_assets.formats.arrays.errors import blaming_source
 from robomind_assets.formats.arrays.video import VideoFrames
 from robomind_assets.formats.hdf5.depth import millimetres_per_unit
+from robomind_assets.formats.hdf5.pictures import DEPTH_FRAMES_SAMPLED, KEY_PREFIXES, USUAL_DEPTH_TYPES
 from robomind_assets.media import payloads
 from robomind_assets.media.pictures import stored_pixels
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Camera, Payload, PictureStream
 from robomind_assets.model.recording import Samples
 
-KEY_PREFIXES = {"colour": "observation.images", "depth": "observation.depth"}
-USUAL_DEPTH_TYPES = (np.dtype(np.uint8), np.dtype("<u2"))
-DEPTH_FRAMES_SAMPLED = 16
 BLOCK_BYTES = 2**25
 
 
@@ -45,7 +43,9 @@ def describe(name: str, source: str, kind: Literal["colour", "depth"], samples: 
         return camera
     spread = range(0, len(samples), -(-len(samples) // DEPTH_FRAMES_SAMPLED))
     some = (_picture(samples[index], camera, index) for index in spread)
-    unit = millimetres_per_unit(each if isinstance(each, np.ndarray) else stored_pixels(each, camera) for each in some)
+    unit = millimetres_per_unit(
+        picture if isinstance(picture, np.ndarray) else stored_pixels(picture, camera) for picture in some
+    )
     return camera.but(millimetres_per_unit=unit)
 
 

@@ -15,12 +15,11 @@ from robomind_assets.formats.arrays.listing import (
     fingerprint,
     raw_file,
     settings_of,
-    task_and_split,
 )
 from robomind_assets.formats.base import Found, Listing
 from robomind_assets.formats.hdf5 import streams
 from robomind_assets.formats.hdf5.file import open_file
-from robomind_assets.formats.hdf5.paths import SUFFIXES
+from robomind_assets.formats.hdf5.paths import SUFFIXES, task_and_split
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.recording import Recording
 from robomind_assets.model.records import RawFile

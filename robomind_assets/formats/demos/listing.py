@@ -10,18 +10,24 @@ import numpy as np
 
 from robomind_assets import storage
 from robomind_assets.formats.arrays.listing import (
-    SPLITS,
     Detail,
     dataset_and_key,
     fingerprint,
     raw_file,
     settings_of,
-    task_and_split,
 )
 from robomind_assets.formats.base import MAX_FRAMES, Found, Listing, dataset_name
 from robomind_assets.formats.demos.demo import json_attribute
 from robomind_assets.formats.hdf5.file import File, open_file, reading
-from robomind_assets.formats.hdf5.paths import ALOHA_FILE, SUFFIXES, RobomindPath, claim, printable
+from robomind_assets.formats.hdf5.paths import (
+    ALOHA_FILE,
+    SPLITS,
+    SUFFIXES,
+    RobomindPath,
+    claim,
+    printable,
+    task_and_split,
+)
 from robomind_assets.formats.hdf5.robotwin import ROBOTWIN_FILE
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.records import RawFile

@@ -7,7 +7,7 @@ from typing import Literal, cast
 
 import h5py
 
-from robomind_assets.formats.base import MAX_FRAMES, Description, identifying_signals, signals_digest
+from robomind_assets.formats.base import MAX_FRAMES, MAX_SIGNAL_BYTES, Description, identifying_signals, signals_digest
 from robomind_assets.formats.hdf5 import clock, pictures, robots, written
 from robomind_assets.formats.hdf5.file import File, open_file, reading
 from robomind_assets.formats.hdf5.links import Tree
@@ -20,7 +20,6 @@ from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import Robot
 
 RESAMPLED = "frame i of T takes sample floor(i * N / T) of a stream of N"
-MAX_SIGNAL_BYTES = 64 * 2**20
 EMBEDDING, EMBEDDING_SHAPE = "language_distilbert", (1, 1, 768)
 
 
@@ -37,8 +36,8 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
         # Pictures that are reached through a linked group also lie under their own path.
         pictured = [datasets[camera.source] for camera in cameras if camera.source in tree.aliases]
         numeric = {
-            path: each
-            for path, each in numeric.items()
+            path: signal
+            for path, signal in numeric.items()
             if path in unused and not robots.matches(path, robot.ignore) and datasets[path] not in pictured
         }
         if ignored := [path for path in recipe.signals if path not in numeric]:
@@ -64,10 +63,10 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
             for path in (numeric.keys() | depth) - set(recipe.signals)
             if not written.stored_rows(datasets[path])[rows if path in per_frame | depth else slice(None)].all()
         }
-        numeric = {path: each for path, each in numeric.items() if path not in unwritten}
-        arrays = [each for path, each in numeric.items() if path not in per_frame]
+        numeric = {path: signal for path, signal in numeric.items() if path not in unwritten}
+        arrays = [signal for path, signal in numeric.items() if path not in per_frame]
         if robot.align == "resample":
-            arrays += [each.but(name=FULL_RATE + path) for path, each in numeric.items() if path in streams]
+            arrays += [signal.but(name=FULL_RATE + path) for path, signal in numeric.items() if path in streams]
         timed = robot.timestamps or ""
         is_timed = timed in per_frame and timed in numeric and numeric[timed].width == 1
         if settings.timestamps and not is_timed:
@@ -80,7 +79,7 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
         left_out = {path for path in unused - numeric.keys() if datasets[path].size} | unwritten | unreadable
         layout = Layout(
             robot=name,
-            signals=tuple(each for path, each in numeric.items() if path in per_frame),
+            signals=tuple(signal for path, signal in numeric.items() if path in per_frame),
             arrays=tuple(arrays),
             cameras=tuple(camera for camera in cameras if camera.source not in unwritten),
             clock=None if ticks is None else Clock(signal=timed, seconds_per_tick=clock.seconds_per_tick(ticks)),
@@ -118,7 +117,7 @@ def _readable(file: File, tree: Tree, robot: Robot) -> tuple[dict[str, h5py.Data
     for path, problem in errors.items():
         # A broken link may stand for a group above what is needed.
         parts = path.count("/") + 1
-        if robots.matches(path, (*needed, *("/".join(each.split("/")[:parts]) for each in needed))):
+        if robots.matches(path, (*needed, *("/".join(pattern.split("/")[:parts]) for pattern in needed))):
             raise problem
     return datasets, set(errors)
 
@@ -171,7 +170,11 @@ def _cameras(file: File, datasets: Mapping[str, h5py.Dataset], robot: Robot, nam
     cameras = []
     kinds: dict[Literal["colour", "depth"], tuple[str, ...]] = {"colour": robot.cameras, "depth": robot.depth}
     for kind, patterns in kinds.items():
-        paths = [path for path, each in datasets.items() if robots.matches(path, patterns) and each.ndim and each.size]
+        paths = [
+            path
+            for path, dataset in datasets.items()
+            if robots.matches(path, patterns) and dataset.ndim and dataset.size
+        ]
         if kind == "colour":
             paths = [path for path in paths if not robots.matches(path, robot.depth)]
         leaves = Counter(path.rpartition("/")[2] for path in paths)

@@ -110,5 +110,12 @@ def _fingerprint(episodes: list[tuple[str, str]], options: storage.Options) -> I
         yield RawFile(key, "hdf5", path, file.size or 0, storage.fingerprint(file), present=file.is_file)
 
 
+def task_and_split(path: str) -> tuple[str, str | None]:
+    """From the folders `task/` or `task/split/` above a path."""
+    *_, above, folder, _ = ["", "", *path.split("/")]
+    split = SPLITS.get(folder.lower())
+    return above if split else folder, split
+
+
 def printable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

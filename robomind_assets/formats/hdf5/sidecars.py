@@ -9,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError, field_validator
 from robomind_assets import storage
 from robomind_assets.formats.base import Labels
 from robomind_assets.formats.hdf5 import robotwin
-from robomind_assets.formats.hdf5.paths import SPLITS, RobomindPath
+from robomind_assets.formats.hdf5.paths import RobomindPath, task_and_split
 from robomind_assets.formats.sheets import read_csv
 from robomind_assets.model.errors import RobomindError, first_problem
 from robomind_assets.model.records import RawFile, Step
@@ -34,9 +34,7 @@ class Labeller:
         if place is None and robotwin.is_episode(raw):
             return robotwin.labels(raw.path, self._read_description)
         if place is None:
-            *_, above, folder, _ = ["", "", *raw.path.split("/")]
-            split = SPLITS.get(folder.lower())
-            return Labels(task=above if split else folder, split=split)
+            return Labels(*task_and_split(raw.path))
         embodiment = raw.path.removesuffix("/" + "/".join(place.parts[1:]))
         instructions, steps = self._beside(embodiment, place.embodiment)
         description = self._description(f"{embodiment}/{place.task}/{DESCRIPTION}")

@@ -24,7 +24,7 @@ def survey(path: str, dataset: str, folder: str | None, options: storage.Options
     with open_file(path, options) as file, reading():
         found = file.tree()
         datasets = found.datasets
-        tree = [f"{name}  {each.shape}  {_type_name(each)}" for name, each in datasets.items()]
+        tree = [f"{name}  {dataset.shape}  {_type_name(dataset)}" for name, dataset in datasets.items()]
         tree += map(str, found.broken.values())
         demos = list(dict.fromkeys(match[0] for name in datasets if (match := DEMO_GROUP.match(name))))
         if demos and demos[0].startswith("data/demo_"):
@@ -39,12 +39,14 @@ def survey(path: str, dataset: str, folder: str | None, options: storage.Options
                 obstacle=f"{path} holds {len(demos)} episodes ({demos[0]}, {demos[1]}, ...), and only groups called "
                 "data/demo_<N> are built in. Read these with a format of your own: see docs/extending.md.",
             )
-        filled = {name: each for name, each in datasets.items() if each.ndim and each.size}
+        filled = {name: dataset for name, dataset in datasets.items() if dataset.ndim and dataset.size}
         lengths = Counter(map(len, filled.values())).most_common(1)
-        streams = {name: each for name, each in filled.items() if len(each) == lengths[0][0]}
-        pictures = [name for name, each in streams.items() if holds_pictures(name, each)]
+        streams = {name: dataset for name, dataset in filled.items() if len(dataset) == lengths[0][0]}
+        pictures = [name for name, dataset in streams.items() if holds_pictures(name, dataset)]
         clocks = [name for name in _named_like(CLOCK_WORDS, list(streams)) if _is_clock(file.dataset(name))]
-        signals = [name for name, each in streams.items() if name not in pictures + clocks and each.dtype.kind == "f"]
+        signals = [
+            name for name, dataset in streams.items() if name not in pictures + clocks and dataset.dtype.kind == "f"
+        ]
         action = _named_like(ACTION_WORDS, signals)
         others = [name for name in signals if name not in action]
         state = _without_parts(file, _named_like(STATE_WORDS, others) or others[:1])

@@ -9,9 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from robomind_assets.formats.base import MAX_FRAMES
+from robomind_assets.formats.base import MAX_FRAMES, MAX_SIGNAL_BYTES
 from robomind_assets.formats.hdf5 import clock, robots, written
-from robomind_assets.formats.hdf5.describe import MAX_SIGNAL_BYTES
 from robomind_assets.formats.hdf5.file import File
 from robomind_assets.formats.hdf5.starter import holds_pictures
 from robomind_assets.model.errors import BadEpisode
@@ -58,24 +57,29 @@ def recording(
     upside_down: bool,
 ) -> Recording:
     """The streams are the datasets that have `clocks` or, if none are set, those of this `length`."""
-    kept = {path: each for path, each in datasets.items() if each.size and not robots.matches(path, settings.ignore)}
+    kept = {
+        path: dataset
+        for path, dataset in datasets.items()
+        if dataset.size and not robots.matches(path, settings.ignore)
+    }
     for path, dataset in kept.items():
         if len(dataset) > 100 * MAX_FRAMES:
             raise BadEpisode(f"{path} claims to have {len(dataset):,} samples. Split the recording, or remove it.")
         written.require_readable(path, dataset, file.remote)
         if not (stored := written.stored_rows(dataset)).all():
             raise written.never_written(path, stored)
-    clocks = {
-        path: found
-        for path in kept.keys() - {each.strip("/") for each in settings.clocks.values()}
-        if (found := next((each for glob, each in settings.clocks.items() if fnmatchcase(path, glob.strip("/"))), None))
-    }
+    clocks: dict[str, str] = {}
+    streams = kept.keys() - {path.strip("/") for path in settings.clocks.values()}
+    for pattern, clock_path in settings.clocks.items():
+        clocks = {path: clock_path for path in streams if fnmatchcase(path, pattern.strip("/"))} | clocks
     pictured = [path for path, dataset in kept.items() if holds_pictures(path, dataset)]
     leaves = Counter(map(camera_name, pictured))
     names = {path: camera_name(path) if leaves[camera_name(path)] == 1 else path for path in pictured}
     depth = [path for path in pictured if "depth" in path.lower() or robots.matches(path, settings.depth)]
     numbers = {path: dataset for path, dataset in kept.items() if path not in names}
-    is_stream = {path: path in clocks if settings.clocks else len(each) == length for path, each in numbers.items()}
+    is_stream = {
+        path: path in clocks if settings.clocks else len(dataset) == length for path, dataset in numbers.items()
+    }
     flipped = [path for path in pictured if (upside_down if settings.upside_down is None else settings.upside_down)]
     if encoded := [path for path in flipped if kept[path].ndim < 3]:
         raise BadEpisode(

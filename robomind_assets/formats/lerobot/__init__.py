@@ -66,7 +66,7 @@ def check(files: Sequence[RawFile], stored: Layout | None, settings: DatasetSett
                     f"{root} does not fit the dataset: {name} is {own} there, and {usual} in {first[0]}. "
                     f"Nothing was written. Give it a dataset of its own{remedy}."
                 )
-        signals = {name: signal for name, each in info.features.items() if (signal := each.signal(name))}
+        signals = {name: signal for name, feature in info.features.items() if (signal := feature.signal(name))}
         # Only the rows can say how wide a feature without a shape is, so its names are counted once they are read.
         unnamed = {} if all(info.features[name].shape for name in signals) else {"state_names": (), "action_names": ()}
         try:

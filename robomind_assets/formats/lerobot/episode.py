@@ -38,8 +38,10 @@ SECONDS = Signal(name=TIMESTAMP, dtype="float64", shape=())
 def describe(raw: RawFile, settings: DatasetSettings) -> Description:
     source = _Source(raw, settings)
     info = source.info
-    features = {name: each for name, each in info.features.items() if name not in POSITIONS}
-    signals = [signal for name, each in features.items() if name in source.columns and (signal := each.signal(name))]
+    features = {name: feature for name, feature in info.features.items() if name not in POSITIONS}
+    signals = [
+        signal for name, feature in features.items() if name in source.columns and (signal := feature.signal(name))
+    ]
     for name, feature in features.items():
         in_rows = feature.stored_as == "image" or feature.signal(name)
         if in_rows and name not in (*source.columns, *BOOKKEEPING):
@@ -49,7 +51,9 @@ def describe(raw: RawFile, settings: DatasetSettings) -> Description:
     arrays = {signal.name: source.signal(table, signal) for signal in signals}
     source.check_order(table)
     videos = {key: source.video(key, table) for key in info.videos}
-    cameras = tuple(source.camera(key, each, videos.get(key)) for key, each in features.items() if each.is_picture)
+    cameras = tuple(
+        source.camera(key, feature, videos.get(key)) for key, feature in features.items() if feature.is_picture
+    )
     count = min((len(video.frames) for video in videos.values()), default=len(table))
     tasks = source.tasks(table)[:count]
     changes = TASK not in features and bool((tasks != tasks[0]).any())

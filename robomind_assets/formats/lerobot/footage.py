@@ -66,7 +66,9 @@ Pointer = tuple[int | None, int | None, float | None]
 def _pointer(row: Mapping[str, Any], key: str) -> Pointer:
     """The chunk, the file and the start that the metadata gives."""
     values = (row.get(f"videos/{key}/{name}") for name in ("chunk_index", "file_index", "from_timestamp"))
-    chunk, index, seconds = (each if isinstance(each, int | float) and np.isfinite(each) else None for each in values)
+    chunk, index, seconds = (
+        value if isinstance(value, int | float) and np.isfinite(value) else None for value in values
+    )
     return (None, None, seconds) if chunk is None or index is None else (int(chunk), int(index), seconds)
 
 
@@ -80,7 +82,9 @@ def _as_listed(
         if chunk is not None and seconds is not None and (file := files.path(episode, chunk, index)):
             starts[file].append((float(seconds), episode))
     return {
-        episode: each for file in starts for episode, each in _in_file(file, sorted(starts[file]), lengths, info.fps)
+        episode: segment
+        for file in starts
+        for episode, segment in _in_file(file, sorted(starts[file]), lengths, info.fps)
     }
 
 

@@ -55,8 +55,8 @@ def read_images(folder: Folder, name: str, stamp: str, camera: Camera, rows: ran
 def _pictures(folder: Folder, column: pa.Array) -> Iterator[payloads.Bytes | None]:
     parts = [column]
     if pa.types.is_struct(column.type):
-        by_name = dict(zip((each.name for each in column.type), column.flatten(), strict=True))
-        parts = [by_name[each] for each in ("bytes", "path") if each in by_name]
+        by_name = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+        parts = [by_name[part] for part in ("bytes", "path") if part in by_name]
     for row in range(len(column)):
         value = next((cell for part in parts if (cell := part[row]).is_valid), None)
         if isinstance(value, pa.StringScalar):

@@ -29,7 +29,7 @@ def read_info(folder: Folder, settings: DatasetSettings) -> Info:
         raise BadEpisode(
             f"{folder / INFO} describes no LeRobot v2 or v3 dataset: {first_problem(error)}. {remedy}"
         ) from None
-    info.features = {name: each for name, each in info.features.items() if not is_ignored(name, settings)}
+    info.features = {name: feature for name, feature in info.features.items() if not is_ignored(name, settings)}
     for name, feature in info.features.items():
         if feature.is_unknown_camera(name):
             raise BadEpisode(

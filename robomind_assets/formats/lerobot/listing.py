@@ -106,7 +106,7 @@ class _Listing:
                 "under data/. Download the rest of the dataset."
             )
         chosen = {episode: self._choose(episode, runs[episode]) for episode in sorted(runs)}
-        lengths = {each: self._length(each) for each in self.listed} | {
+        lengths = {episode: self._length(episode) for episode in self.listed} | {
             episode: max(self._length(episode), (rows.stop or 0) - rows.start)
             for episode, rows in chosen.items()
             if rows
@@ -140,8 +140,12 @@ class _Listing:
         try:
             with self.folder.reading(name):
                 file = self.folder.parquet(name)
-                table = file.read([each for each in ("episode_index", "task_index") if each in file.schema_arrow.names])
-                columns = {each: values.integers(table[each], each, self.folder / name) for each in table.column_names}
+                table = file.read(
+                    [column for column in ("episode_index", "task_index") if column in file.schema_arrow.names]
+                )
+                columns = {
+                    column: values.integers(table[column], column, self.folder / name) for column in table.column_names
+                }
                 if not named and "episode_index" not in columns:
                     raise BadEpisode(f"{self.folder / name} has no episode_index column. Add it, or remove the file.")
         except UnreadableEpisode:
@@ -167,9 +171,9 @@ class _Listing:
         return runs[0] if len(runs) == 1 else None
 
     def _place(self, rows: Rows, videos: dict[str, VideoSegment | None], version: str) -> EpisodeFiles:
-        for key, each in videos.items():
-            if each is None or each.file not in self.stamps:
-                return EpisodeFiles(fault=self._no_video(key, each))
+        for key, video in videos.items():
+            if video is None or video.file not in self.stamps:
+                return EpisodeFiles(fault=self._no_video(key, video))
         files = [rows.file, *(video.file for video in videos.values() if video)]
         for file in files:
             self.sharers[file] += 1
@@ -180,7 +184,7 @@ class _Listing:
             start=rows.start,
             stop=rows.stop,
             length=self._length(rows.episode),
-            videos={key: each for key, each in videos.items() if each},
+            videos={key: video for key, video in videos.items() if video},
             stamps={file: self.stamps[file] for file in files},
             tasks_file=self.tasks_file,
             tasks_stamp=self.stamps.get(self.tasks_file or "", ""),

@@ -20,7 +20,7 @@ class _Cursor:
     def __init__(self, folder: Folder, name: str, columns: Sequence[str], batch_rows: int) -> None:
         self._file, self._columns, self._batch_rows = folder.parquet(name), list(columns), batch_rows
         groups = self._file.metadata
-        self.starts = [0, *accumulate(groups.row_group(each).num_rows for each in range(groups.num_row_groups))]
+        self.starts = [0, *accumulate(groups.row_group(number).num_rows for number in range(groups.num_row_groups))]
         self._start = self._stop = self._group_stop = 0
 
     def take(self, start: int, stop: int) -> pa.RecordBatch:

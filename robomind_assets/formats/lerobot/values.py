@@ -20,7 +20,7 @@ def to_array(column: pa.ChunkedArray, signal: Signal, where: str, first_row: int
         return BadEpisode(f"{signal.name} holds {what} at row {first_row + row} of {where}, {why}. {REMEDY}")
 
     if signal.dtype == "str":
-        return np.array([_text(each) for each in column.to_pylist()], object)
+        return np.array([_text(value) for value in column.to_pylist()], object)
     values, width = _storage(column.combine_chunks()), 1
     while True:
         if values.null_count:

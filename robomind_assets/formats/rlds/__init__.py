@@ -10,8 +10,9 @@ from robomind_assets import storage
 from robomind_assets.formats import arrays
 from robomind_assets.formats.arrays import interpret, labeller
 from robomind_assets.formats.arrays.errors import blaming_source
-from robomind_assets.formats.arrays.listing import HELD_OUT, SPLITS, Detail, fingerprint, raw_file, settings_of
+from robomind_assets.formats.arrays.listing import HELD_OUT, Detail, fingerprint, raw_file, settings_of
 from robomind_assets.formats.base import Found, Listing, dataset_name
+from robomind_assets.formats.hdf5.paths import SPLITS
 from robomind_assets.formats.rlds.features import FEATURES
 from robomind_assets.imports import require
 from robomind_assets.model.errors import BadEpisode
@@ -47,7 +48,7 @@ def _raw_files(folder: str, prefix: str, names: Sequence[str], settings: Dataset
     options = settings.storage_options
     features, *infos = storage.infos([f"{folder}/{name}" for name in (FEATURES, *names)], options)
     for shard, info in zip(filter(None, map(SHARD.fullmatch, names)), infos, strict=True):
-        key, split = f"{prefix}/{shard['split']}-{shard['number']}", (SPLITS | HELD_OUT).get(shard["split"], "train")
+        key, split = f"{prefix}/{shard['split']}-{shard['number']}", _split(shard["split"])
         files, version, count = (f"/{shard[0]}", f"/{FEATURES}"), fingerprint([info, features]), 0
         try:
             with blaming_source():
@@ -57,6 +58,11 @@ def _raw_files(folder: str, prefix: str, names: Sequence[str], settings: Dataset
                     count += 1
         except BadEpisode as error:
             yield raw_file(f"{key}/{count}", "rlds", folder, 0, version, Detail(problem=f"{shard[0]}: {error}"))
+
+
+def _split(name: str) -> str:
+    """Any word of the name holds it out, as in `val_unseen`."""
+    return "val" if "val" in map((SPLITS | HELD_OUT).get, name.lower().split("_")) else "train"
 
 
 def check(files: Sequence[RawFile], stored: Layout | None, settings: DatasetSettings) -> None:

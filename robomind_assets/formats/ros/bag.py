@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from robomind_assets.formats.arrays import listing
-from robomind_assets.formats.arrays.frames import matches
+from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.formats.ros import clocks, messages
 from robomind_assets.formats.ros.containers import Container, Topic
 from robomind_assets.formats.ros.files import open_container
@@ -71,7 +71,7 @@ class Bag:
         if topic.type == messages.TEXT:
             wanted = name == settings.instruction.strip("/") if settings.instruction else INSTRUCTION.search(name)
             return Text(topic) if wanted else Counted(topic)
-        is_named = matches(name, self._named) or any(each.startswith(f"{name}/") for each in self._named)
+        is_named = matches(name, self._named) or any(signal.startswith(f"{name}/") for signal in self._named)
         is_command = COMMAND.search(name) and COMMAND_TYPES.fullmatch(topic.type)
         may_serve = not settings.action if is_command else not settings.state and topic.type == messages.JOINT_STATE
         optional = [suffix for suffix in JOINT_SIGNALS if not matches(name + suffix, self._named)]

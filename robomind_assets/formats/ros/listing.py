@@ -12,10 +12,9 @@ from robomind_assets.formats.arrays.listing import (
     fingerprint,
     raw_file,
     settings_of,
-    task_and_split,
 )
 from robomind_assets.formats.base import Found, Listing
-from robomind_assets.formats.hdf5.paths import printable
+from robomind_assets.formats.hdf5.paths import printable, task_and_split
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 

@@ -100,7 +100,7 @@ class Ros1Bag:
         """The messages from here on whose headers are laid out as this one is. Returns where the next record starts."""
         unpack, labels, in_order = _header_layout(head)
         read_at = partial(os.pread, stream.fileno()) if chunk == IN_FILE else partial(_read_at, stream)
-        sinks, window, window_start = self._sinks, b"", position
+        sinks, window, window_start = self._sinks, head, position
         while position < end:
             at = position - window_start
             if at + MESSAGE_HEAD_BYTES > len(window):

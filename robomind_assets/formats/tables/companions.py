@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from robomind_assets import storage
-from robomind_assets.formats.arrays.listing import HELD_OUT, SPLITS
+from robomind_assets.formats.arrays.listing import HELD_OUT
+from robomind_assets.formats.hdf5.paths import SPLITS
 from robomind_assets.lake.paimon.foreign import ForeignTable
 
 LABEL_COLUMNS = ("episode_index", "split", "success", "instruction", "tasks")
