@@ -27,6 +27,9 @@ def pytest_addoption(parser):
         metavar="FILES",
         help="run the tests that the last run skipped for want of an extra, and those of these comma-separated files",
     )
+    parser.addoption(
+        "--real-data", metavar="PATH", help="a RoboMIND folder or archive for tests/test_real_data.py to hold to h5py"
+    )
 
 
 def pytest_terminal_summary(terminalreporter, config):
