@@ -8,11 +8,12 @@ from functools import cache
 import av
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robomind_assets.media import cutting, mp4, video
 from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture, UndecodablePicture
+from robomind_assets.media.pool import PicturePool
 from robomind_assets.model.layout import Camera
 from tests.factories import scene
 from tests.lerobot_inputs import with_colour, with_edits, with_matrix
@@ -142,6 +143,10 @@ def test_damage_names_its_frame_and_spares_the_other_gops(tmp_path):
     clip.spans[4, 2] = zlib.crc32(b"\xff" * length)
     with pytest.raises(UndecodablePicture, match="frame 5"):
         reader.decode(clip, [5])
+    with PicturePool(10**7).in_use():
+        reader.expect([(clip, frame) for frame in range(2, 8)])
+        with pytest.raises(UndecodablePicture, match="frame 4"):
+            reader.decode(clip, [2])
     assert (reader.decode(clip, [3, 6]) == played(data)[1][[3, 6]]).all()
     with pytest.raises(DamagedPicture, match="decoding order"):
         reader.decode(Clip("episode", CAMERA, clip.file, clip.spans, False, clip.stored_track[:-1] + b"\1"), [0])
@@ -174,6 +179,23 @@ def test_rows_may_skip_and_repeat_frames(kind, tmp_path, frames, choices):
     assert (reader.decode(clip, range(len(frames))) == expected).all()
     for row in choices.draw(st.lists(st.integers(0, len(frames) - 1), max_size=6)):
         assert (reader.decode(clip, [row]) == expected[row]).all()
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+@settings(max_examples=20)
+@given(frames=st.lists(st.integers(0, FRAMES - 1), min_size=1, max_size=30).map(sorted), choices=st.data())
+def test_any_run_of_rows_through_a_pool(kind, tmp_path, frames, choices):
+    data, reader, pool = encoded(kind), ClipReader(), PicturePool(10**7)
+    if choices.draw(st.booleans()):
+        frames = list(range(frames[0], frames[-1] + 1))
+    clip, expected = clip_of(data, tmp_path / "packets", frames=frames), played(data)[1][frames]
+    rows = choices.draw(st.lists(st.integers(0, len(frames) - 1), min_size=1, max_size=12))
+    with pool.in_use():
+        reader.expect([(clip, row) for row in rows])
+        assert (reader.decode(clip, rows[:1]) == expected[rows[:1]]).all()
+        (tmp_path / "packets").write_bytes(b"")  # The first read has decoded them all.
+        assert (reader.decode(clip, rows[1:]) == expected[rows[1:]]).all()
+    assert pool.held_bytes == 0
 
 
 def test_frames_that_no_row_needs_are_not_kept(tmp_path):

@@ -214,27 +214,31 @@ class ClipReader:
     def _from_pool(self, pool: PicturePool, clip: Clip, frame: int, out: Array, fit: Fit) -> bool:
         """False if the pool has had to let the frame go."""
         key = self, clip.identity, frame
-        if isinstance(run := pool.get(key), _Run):
-            self._decode_run(pool, clip, run, out, fit)
-        if (held := pool.get(key)) is None:
+        if isinstance(held := pool.get(key), _Run):
+            self._decode_run(pool, clip, held, out, fit)
+            held = pool.get(key)
+        if held is None:
             return False
         pool.count_read(key)
         if not isinstance(held, video.Decoded):
             out[...] = held
             return True
         try:
-            pool.decoders.convert_into(held, out, fit)
+            held.convert(held.frame, out, fit)
         except ValueError as error:
             raise UndecodablePicture.because(clip.origin(frame), error) from error
         return True
 
     def _decode_run(self, pool: PicturePool, clip: Clip, run: _Run, like: Array, fit: Fit) -> None:
-        waiting = deque(frame for frame in run.frames if pool.get((self, clip.identity, frame)) is run)
+        frames = [frame for frame in run.frames if pool.get((self, clip.identity, frame)) is run]
+        decoded: list[video.Decoded | Array] = []
         try:
-            for picture in pool.decoders.decode_run(self._video(clip, run.requests), list(waiting), like, fit):
-                pool.put((self, clip.identity, waiting.popleft()), picture, picture.nbytes)
+            decoded += pool.decoders.decode_run(self._video(clip, run.requests), frames, like, fit)
         except ValueError as error:
-            raise UndecodablePicture.because(clip.origin(waiting[0]), error) from error
+            failed = frames[min(len(decoded), len(frames) - 1)]
+            raise UndecodablePicture.because(clip.origin(failed), error) from error
+        for frame, picture in zip(frames, decoded, strict=True):
+            pool.put((self, clip.identity, frame), picture, picture.nbytes)
 
     def _pooled_bytes(self, pool: PicturePool, clip: Clip, frame: int) -> bytes:
         key = self, clip.identity, frame

@@ -1,17 +1,18 @@
 """Video frames by ordinal, decoded from bare packets: no container is opened, and no timestamp is trusted."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from cachetools import LRUCache
 
 from robomind_assets.media import pictures
-from robomind_assets.media.track import UNSPECIFIED
+from robomind_assets.media.track import UNSPECIFIED, Display
 from robomind_assets.media.track import Track as Track
 from robomind_assets.model.layout import Array, Camera, Fit, Quantisation
 
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 MAX_DECODERS = 16
 DEPTH_CODES = 4096
 BT601, FULL_RANGE = (5, 6), 2
+DAMAGED = "the video data are damaged"
+
+# Fills an array from a frame, resizing to fit. Raises ValueError if that fails.
+Convert: TypeAlias = Callable[["VideoFrame", Array, Fit], None]
 
 
 class _Cursor:
@@ -44,21 +49,29 @@ class _Cursor:
         self._asked, self._next, self._run_stop, self._drained = -1, 0, 0, False
         self._ready: dict[int, VideoFrame] = {}
 
-    def convert_into(self, frame: "VideoFrame", video: "Video", out: Array, fit: Fit) -> None:
+    def decode(self, video: "Video", frame: int) -> "VideoFrame":
         try:
-            pixels = self._pixels(frame, video.camera)
-        except self._av.FFmpegError as error:
-            raise ValueError(error.strerror) from error
-        pictures.resize_into(video.track.display.upright(pixels), out, fit)
-
-    def decode(self, video: "Video", frame: int, wanted_until: int | None = None) -> "VideoFrame":
-        """`wanted_until` is the end of the packets that the next calls will need, where that is known."""
-        try:
-            return self._frame(video, frame, wanted_until)
+            return self._frame(video, frame)
         except self._av.FFmpegError as error:
             raise ValueError(error.strerror) from error
 
-    def _frame(self, video: "Video", frame: int, wanted_until: int | None) -> "VideoFrame":
+    def decode_all(self, video: "Video", frames: Sequence[int]) -> Iterator["VideoFrame"]:
+        """Rising frames, which may repeat, from no more packets than they need."""
+        self._video, waiting = None, deque(frames)
+        try:
+            for positions, last in _stretches(video.track, frames):
+                self._codec.flush_buffers()
+                for packet in [*(self._packet(video, position) for position in positions), None]:
+                    for picture in self._codec.decode(packet):
+                        while waiting and waiting[0] == picture.pts <= last and not picture.is_corrupt:
+                            yield picture
+                            waiting.popleft()
+                if waiting and waiting[0] <= last:
+                    raise ValueError(DAMAGED)
+        except self._av.FFmpegError as error:
+            raise ValueError(error.strerror) from error
+
+    def _frame(self, video: "Video", frame: int) -> "VideoFrame":
         same = video.identity == self._video
         if not (same and frame in self._ready):
             needed = video.track.needed(frame)
@@ -70,33 +83,62 @@ class _Cursor:
             self._ready = {ordinal: picture for ordinal, picture in self._ready.items() if ordinal > frame}
             # A decoder holds frames back to reorder them. Draining it is the quickest way to one frame, but ends the
             # run; so someone who reads onward gets theirs pushed out by the packets that they will want next.
-            stop = wanted_until or (self._run_stop if onward else needed.stop)
-            self._feed(video, frame, min(stop, self._run_stop))
+            self._feed(video, frame, self._run_stop if onward else needed.stop)
         self._asked = frame
         if frame not in self._ready or self._ready[frame].is_corrupt:
-            raise ValueError("the video data are damaged")
+            raise ValueError(DAMAGED)
         return self._ready[frame]
 
     def _feed(self, video: "Video", frame: int, stop: int) -> None:
         while not (self._ready or self._drained):
             packet = None
             if self._next < stop:
-                packet = self._av.Packet(video.packet(self._next))
-                packet.pts = int(video.track.frames[self._next])
+                packet = self._packet(video, self._next)
                 self._next += 1
             self._drained = packet is None
             self._ready = {picture.pts: picture for picture in self._codec.decode(packet) if picture.pts >= frame}
 
-    def _pixels(self, frame: "VideoFrame", camera: Camera) -> Array:
-        if camera.kind == "depth":
-            codes: Array = self._converter.reformat(frame, format="gray12le").to_ndarray()
-            return _millimetres(camera.quantisation or Quantisation()).take(codes, mode="clip")
+    def _packet(self, video: "Video", position: int) -> Any:
+        packet = self._av.Packet(video.packet(position))
+        packet.pts = video.track.frames.item(position)
+        return packet
+
+    def converter(self, like: "VideoFrame", camera: Camera, display: Display) -> Convert:
+        """For frames with the colour tags of this one."""
         # PyAV heeds a video's colour matrix and range only when they differ from those asked for.
-        tags: dict[str, Any] = {} if frame.colorspace in (*BT601, UNSPECIFIED) else {"dst_colorspace": BT601[0]}
-        if frame.color_range == FULL_RANGE:
+        tags: dict[str, Any] = {} if like.colorspace in (*BT601, UNSPECIFIED) else {"dst_colorspace": BT601[0]}
+        if like.color_range == FULL_RANGE:
             tags["src_color_range"] = FULL_RANGE
         order = "bgr24" if camera.colour_order == "rgb" else "rgb24"
-        return self._converter.reformat(frame, format=order, **tags).to_ndarray()
+        depths = _millimetres(camera.quantisation or Quantisation()) if camera.kind == "depth" else None
+
+        def convert(frame: "VideoFrame", out: Array, fit: Fit) -> None:
+            try:
+                if depths is None:
+                    # `to_ndarray` takes a third as long as the conversion does.
+                    plane: Any = self._converter.reformat(frame, format=order, **tags).planes[0]
+                    pixels: Array = np.ndarray(
+                        (plane.height, plane.width, 3), np.uint8, plane, 0, (plane.line_size, 3, 1)
+                    )
+                else:
+                    pixels = depths.take(self._converter.reformat(frame, format="gray12le").to_ndarray(), mode="clip")
+            except self._av.FFmpegError as error:
+                raise ValueError(error.strerror) from error
+            pictures.resize_into(display.upright(pixels), out, fit)
+
+        return convert
+
+
+def _stretches(track: Track, frames: Sequence[int]) -> list[tuple[range, int]]:
+    """The packets that a decoder takes without starting afresh, each time with the last of these frames they give."""
+    stretches: list[tuple[range, int]] = []
+    starts, stops = track.first_needed(np.array(frames)).tolist(), (track.positions(frames) + 1).tolist()
+    for frame, start, stop in zip(frames, starts, stops, strict=True):
+        if stretches and start <= (previous := stretches[-1][0]).stop and stop <= track.run_stop(previous.start):
+            stretches[-1] = range(previous.start, max(previous.stop, stop)), frame
+        else:
+            stretches.append((range(start, stop), frame))
+    return stretches
 
 
 @dataclass(frozen=True)
@@ -115,16 +157,12 @@ class Video:
         return self.payload(position)[start : start + selection.lengths[position]]
 
 
-@dataclass(frozen=True, slots=True)
-class Decoded:
+class Decoded(NamedTuple):
     """A frame as the codec gives it, which is usually half the size of its RGB pixels."""
 
     frame: "VideoFrame"
-    video: Video
-
-    @property
-    def nbytes(self) -> int:
-        return sum(plane.buffer_size for plane in self.frame.planes)
+    convert: Convert
+    nbytes: int
 
 
 class Decoders:
@@ -140,25 +178,24 @@ class Decoders:
     def decode_into(self, video: Video, row: int, out: Array, fit: Fit = "stretch") -> None:
         """Fill `out`, resizing to fit. Frames asked for in order are decoded once. Raises ValueError if one fails."""
         with self._cursor(video) as cursor:
-            cursor.convert_into(cursor.decode(video, video.track.frame_of(row)), video, out, fit)
+            frame = cursor.decode(video, video.track.frame_of(row))
+            cursor.converter(frame, video.camera, video.track.display)(frame, out, fit)
 
     def decode_run(self, video: Video, rows: Sequence[int], like: Array, fit: Fit) -> Iterator[Decoded | Array]:
-        """Rising rows, each as it is decoded or as pixels `like` these, whichever is smaller."""
-        frames = [video.track.frame_of(row) for row in rows]
-        wanted_until = int(video.track.positions(frames).max()) + 1
-        without_packets = replace(video, payload=_no_payload)
-        with self._cursor(video) as cursor:
-            for frame in frames:
-                decoded = Decoded(cursor.decode(video, frame, wanted_until), without_packets)
-                if decoded.nbytes < like.nbytes:
-                    yield decoded
-                else:
-                    cursor.convert_into(decoded.frame, video, pixels := np.empty_like(like), fit)
-                    yield pixels
+        """Rising rows, each as it is decoded or as pixels `like` these, whichever is smaller.
 
-    def convert_into(self, decoded: Decoded, out: Array, fit: Fit) -> None:
-        with self._cursor(decoded.video) as cursor:
-            cursor.convert_into(decoded.frame, decoded.video, out, fit)
+        A `Decoded` converts through its decoder, so this is not for decoders that threads share.
+        """
+        convert, size = None, 0
+        with self._cursor(video) as cursor:
+            for frame in cursor.decode_all(video, [video.track.frame_of(row) for row in rows]):
+                convert = convert or cursor.converter(frame, video.camera, video.track.display)
+                size = size or sum(plane.buffer_size for plane in frame.planes)
+                if size < like.nbytes:
+                    yield Decoded(frame, convert, size)
+                else:
+                    convert(frame, pixels := np.empty_like(like), fit)
+                    yield pixels
 
     @contextmanager
     def _cursor(self, video: Video) -> Iterator[_Cursor]:
@@ -170,10 +207,6 @@ class Decoders:
         yield (cursor := cursor or _Cursor(track))  # One that fails is not kept.
         with self._lock:
             self._idle[key] = cursor
-
-
-def _no_payload(position: int) -> bytes:
-    raise ValueError("a decoded frame keeps no packets")
 
 
 def decoded_bytes(video: Video) -> int:
