@@ -27,10 +27,10 @@ def serve(port: int, delay_seconds: float, parent: Connection) -> None:
     parent.poll(None)
 
 
-def measure(windows: Any, arguments: argparse.Namespace, workers: int, seed: int) -> tuple[float, float]:
+def measure(windows: Any, shuffle: Any, arguments: argparse.Namespace, workers: int, seed: int) -> tuple[float, float]:
     """Samples per second once the loader has started, and milliseconds of its own CPU time per sample."""
     cpu = sum(os.times()[:4])
-    batches = iter(windows.loader(arguments.batch_size, shuffle=True, seed=seed, drop_last=True, num_workers=workers))
+    batches = iter(windows.loader(arguments.batch_size, shuffle, seed=seed, drop_last=True, num_workers=workers))
     # Batches that were read ahead while the workers started would count as free.
     skipped = sum(1 for _ in itertools.islice(batches, 2 * workers + 1))
     started = time.perf_counter()
@@ -41,43 +41,53 @@ def measure(windows: Any, arguments: argparse.Namespace, workers: int, seed: int
     return timed * arguments.batch_size / seconds, 1000 * cpu / ((skipped + timed) * arguments.batch_size)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder that holds one dataset")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--delay-ms", type=float, default=20)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--batches", type=int, default=30)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--share-cores", action="store_true")
-    arguments = parser.parse_args()
+
+
+def compare(warehouse: Path, shuffle: Any, arguments: argparse.Namespace) -> None:
+    """Prints a table. This process stays on its half of the cores."""
     warnings.filterwarnings("ignore", "This DataLoader will create")
     cores = sorted(os.sched_getaffinity(0))
     half = 0 if arguments.share_cores else len(cores) // 2
+    os.sched_setaffinity(0, cores[:half] or cores)
+    os.environ.update(server().environment)
+    bucket = upload(warehouse, server().new_bucket())
+    ours, theirs = multiprocessing.Pipe()
+    settings = server().port, arguments.delay_ms / 1000, theirs
+    multiprocessing.get_context("spawn").Process(target=serve, args=settings, daemon=True).start()
+    os.environ["AWS_ENDPOINT_URL"] = ours.recv()
+    os.sched_setaffinity(0, cores[half:])
+    places = [rm.open(each).windows(split="train", offsets={"action": range(32)}) for each in (warehouse, bucket)]
+    timing.set_page_cache(warehouse)
+    rows = []
+    for workers in arguments.workers:
+        rounds = [
+            [measure(each, shuffle, arguments, workers, seed) for each in places] for seed in range(arguments.rounds)
+        ]
+        (local, local_cpu), (remote, remote_cpu) = (zip(*each, strict=True) for each in zip(*rounds, strict=True))
+        share = f"{statistics.median(remote) / statistics.median(local):.2f}"
+        rows.append([workers, timing.spread(local), timing.spread(remote), share])
+        rows[-1] += map(timing.spread, (local_cpu, remote_cpu))
+    header = ["Workers", "Local samples/s", f"S3 + {arguments.delay_ms:g} ms samples/s", "S3 / local"]
+    timing.print_table([*header, "Loader CPU ms/sample, local", "Loader CPU ms/sample, S3"], rows)
 
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder that holds one dataset")
+    add_arguments(parser)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         warehouse = Path(folder, "warehouse")
         os.environ["ROBOMIND_CACHE"] = f"{folder}/cache"
         timing.run(*timing.ROBOMIND, "build", "--data", arguments.data, "--warehouse", warehouse)
-        os.sched_setaffinity(0, cores[:half] or cores)
-        os.environ.update(server().environment)
-        bucket = upload(warehouse, server().new_bucket())
-        ours, theirs = multiprocessing.Pipe()
-        settings = server().port, arguments.delay_ms / 1000, theirs
-        multiprocessing.get_context("spawn").Process(target=serve, args=settings, daemon=True).start()
-        os.environ["AWS_ENDPOINT_URL"] = ours.recv()
-        os.sched_setaffinity(0, cores[half:])
-        places = [rm.open(each).windows(split="train", offsets={"action": range(32)}) for each in (warehouse, bucket)]
-        timing.set_page_cache(warehouse)
-        rows = []
-        for workers in arguments.workers:
-            rounds = [[measure(each, arguments, workers, seed) for each in places] for seed in range(arguments.rounds)]
-            (local, local_cpu), (remote, remote_cpu) = (zip(*each, strict=True) for each in zip(*rounds, strict=True))
-            share = f"{statistics.median(remote) / statistics.median(local):.2f}"
-            rows.append([workers, timing.spread(local), timing.spread(remote), share])
-            rows[-1] += map(timing.spread, (local_cpu, remote_cpu))
-    header = ["Workers", "Local samples/s", f"S3 + {arguments.delay_ms:g} ms samples/s", "S3 / local"]
-    timing.print_table([*header, "Loader CPU ms/sample, local", "Loader CPU ms/sample, S3"], rows)
+        compare(warehouse, True, arguments)
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ def compare_readers(
 
     A cold page cache warms as it is read, so take more episodes than a reader gets through in that time.
     """
-    config, files = settings.dataset(name).benchmark, _first_files(settings, name, episodes)
+    config, files = settings.dataset(name).benchmark, first_files(settings, name, episodes)
     # Nothing that changes only the timing, such as the batch size, may send the stores to a new folder.
     inputs = digest(list(map(vars, files)), settings.dataset(name).model_dump(exclude={"benchmark"}))
     folder = work.absolute() / f"{name}-{len(files)}-{inputs}"
@@ -113,7 +113,7 @@ def compare_readers(
     for number in range(config.rounds):
         note(f"Round {number + 1} of {config.rounds}")
         for key in list(contenders)[:: -1 if number % 2 else 1]:
-            lines[key].rates.append(config.batch_size * _batch_rate(contenders[key], config.seed + number, seconds))
+            lines[key].rates.append(config.batch_size * batch_rate(contenders[key], config.seed + number, seconds))
     record = entrants.data.source.record
     cameras = ", ".join(f"{each['width']}x{each['height']}" for each in record.cameras)
     setting = (
@@ -125,7 +125,7 @@ def compare_readers(
     return Standings(setting, environment.describe(), lines)
 
 
-def _first_files(settings: Settings, name: str, count: int) -> list[RawFile]:
+def first_files(settings: Settings, name: str, count: int) -> list[RawFile]:
     labels = formats.source("hdf5").labeller(settings.dataset(name))
     local = (raw for raw in formats.raw_files(settings, name) if raw.format == "hdf5" and Path(raw.path).is_file())
     files = list(islice((raw for raw in local if labels(raw).success), count))
@@ -153,7 +153,7 @@ def _ready(entrants: Field, seed: int) -> tuple[dict[str, Reader], dict[str, Lin
     return contenders, lines
 
 
-def _batch_rate(contender: Reader, seed: int, seconds: float) -> float:
+def batch_rate(contender: Reader, seed: int, seconds: float) -> float:
     if contender.store and not COLD:
         set_page_cache(contender.store.folder)
     batches = contender.batches(seed)
