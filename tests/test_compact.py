@@ -30,6 +30,7 @@ from robomind_assets.media.video_encoding import Encoding
 from robomind_assets.model.compaction import Compaction
 from robomind_assets.model.layout import Camera, Layout
 from robomind_assets.model.records import Measurement
+from robomind_assets.pipeline.compaction.episode import packed_depth
 from robomind_assets.pipeline.lerobot_export import export_lerobot
 from robomind_assets.settings import DatasetSettings
 from tests import lerobot_data, oracle
@@ -128,7 +129,7 @@ def pair(tmp_path_factory):
         )
     build(exact)
     said = command(compact, "build", "--compact", "--data", compact.data, "--workers", 1)
-    assert "4 episodes stored compact" in said
+    assert "4 episodes stored in compact mode" in said
     return exact, compact, paths
 
 
@@ -204,6 +205,24 @@ def test_packed_depth_is_exact_at_any_size(dtype):
     for size in [(1, 1), *random.integers(1, 70, (60, 2)).tolist()]:
         pixels = random.integers(0, np.iinfo(dtype).max, size, dtype, endpoint=True)
         np.testing.assert_array_equal(payloads.unpack(payloads.pack_depth(pixels)), pixels, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "channels", "expected"),
+    [
+        (".png", "uint8", 1, "packed"),
+        (".tiff", "uint16", 1, "packed"),
+        (".tiff", "float32", 1, "tiff"),
+        (".png", "uint8", 3, "png"),
+        (".jpg", "uint8", 1, "jpeg"),
+    ],
+)
+def test_depth_is_packed_only_where_nothing_is_lost(suffix, dtype, channels, expected):
+    camera = Camera(key="k", source="s", kind="depth", height=9, width=7, encoding="packed")
+    data = cv2.imencode(suffix, np.random.default_rng(0).uniform(0, 255, (9, 7, channels)).astype(dtype))[1].tobytes()
+    assert payloads.encoding_of(packed_depth(data, camera), camera) == expected
+    np.testing.assert_array_equal(pictures.decode(packed_depth(data, camera), camera), pictures.decode(data, camera))
+    assert packed_depth(data[:40], camera) == data[:40]
 
 
 def test_colour_is_close_and_all_else_exact(pair):

@@ -170,6 +170,15 @@ def test_archives_bags_demos_and_rlds_build_on_ray_from_a_uri_and_mix(project, o
     }
 
 
+def test_ray_compacts_new_and_stored_episodes_as_a_local_build_does(project, on_ray, tmp_path):
+    for name, compact, assets in (("a", None, ["*frames"]), ("b", True, [])):
+        project.add(name)
+        project.build(*assets, warehouse=tmp_path / "local", workers=1, compact=compact)
+        built = project.build(*assets, **on_ray, compact=compact)["frames"]
+    assert (built.stored, built.compacted) == (1, 1)
+    assert_same_dataset(tmp_path / "local", project.warehouse, AGILEX)
+
+
 def test_a_users_column_runs_on_ray_and_gets_the_gpu_that_it_asks_for(project, cluster, on_ray):
     project.add("a")
     on_gpu = """

@@ -4,6 +4,8 @@ from functools import cached_property, lru_cache
 
 from robomind_assets.model.layout import Camera, ColourOrder, Frozen, Layout
 
+LOSSLESS_FILES = ("png", "tiff")
+
 
 class CompactSettings(Frozen):
     """`size` is the largest height and width that colour is stored at. Without `depth`, depth is left out."""
@@ -63,7 +65,7 @@ class Compaction(Frozen):
         return settings == self.settings and all(camera.colour_order == "standard" for camera in cameras)
 
     def stored_camera(self, source: Camera) -> Camera:
-        if source.kind == "depth" and source.encoding == "png":
+        if source.kind == "depth" and source.encoding in LOSSLESS_FILES:
             return source.but(encoding="packed")
         if (order := dict(self.encoded).get(source.key)) is None:
             return source

@@ -1,23 +1,21 @@
 """Turning one episode's picture streams into compact ones, as they pass from their source to a blob file."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from robomind_assets.execution.engines import extend_deadline
 from robomind_assets.lake.write import staging
-from robomind_assets.media import payloads, pictures
+from robomind_assets.media import payloads
 from robomind_assets.media.compact_video import CompactEncoder
 from robomind_assets.media.payloads import Bytes
-from robomind_assets.model.compaction import Compaction
+from robomind_assets.model.compaction import LOSSLESS_FILES, Compaction
 from robomind_assets.model.layout import Array, Camera, Episode, Layout, Payload, PictureStream
 from robomind_assets.model.records import LedgerRow
 from robomind_assets.quality.originals import Originals, psnr
 
-PNG_DEPTH_AND_COLOUR_TYPE = slice(24, 26)
-GREY_PNGS = (b"\x08\x00", b"\x10\x00")
 FRAMES_PER_DEADLINE = 1024
 
 
@@ -67,7 +65,7 @@ class Compactor:
             encoder = CompactEncoder(camera, self._frame_count, self._plan.settings)
             return PictureStream(stream.file, self._packets(camera, encoder), encoder.track.to_bytes())
         if camera.kind == "depth" and not camera.is_video:
-            packed = (payload and Payload(_packed(payload.data, camera)) for payload in self._read(camera))
+            packed = (payload and Payload(packed_depth(payload.data, camera)) for payload in self._read(camera))
             return replace(stream, payloads=packed)
         return replace(stream, payloads=self._read(camera))
 
@@ -92,10 +90,10 @@ class Compactor:
         self._squared_errors += encoder.squared_errors
 
 
-def _packed(data: Bytes, camera: Camera) -> Bytes:
-    """Grey PNG becomes Zstandard of the same pixels. Any other depth, and a PNG that is damaged, keeps its bytes."""
-    is_png = payloads.encoding_of(data, camera) == "png" and camera.pixel_dtype is None
-    if is_png and bytes(data[PNG_DEPTH_AND_COLOUR_TYPE]) in GREY_PNGS:
-        with suppress(ValueError):
-            return payloads.pack_depth(pictures.stored_pixels(data, camera))
+def packed_depth(data: Bytes, camera: Camera) -> Bytes:
+    """PNG or TIFF of one integer channel becomes Zstandard. Any other depth, or a damaged picture, keeps its bytes."""
+    if payloads.encoding_of(data, camera) in LOSSLESS_FILES and camera.pixel_dtype is None:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if pixels is not None and pixels.ndim == 2 and pixels.dtype in (np.uint8, np.uint16):
+            return payloads.pack_depth(pixels)
     return data
