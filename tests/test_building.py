@@ -1,5 +1,6 @@
 """Builds are right, incremental and atomic."""
 
+import asyncio
 import os
 import shutil
 
@@ -268,3 +269,12 @@ def test_an_independent_engine_reads_every_table(project):
     assert frames["observation_images_camera_front"].to_pylist() == jpegs
     for table in ("raw_files", "episodes", "frame_ledger", "train_statistics", "release_episodes", "releases"):
         assert len(query("*", table)) == 2, table
+
+
+def test_a_build_inside_an_event_loop_warns_of_nothing(project, recwarn):
+    async def notebook_cell():
+        return rm.build(project.data, project.warehouse, workers=1)
+
+    project.add("a", frames=3, depth=False)
+    assert asyncio.run(notebook_cell())[0].release == "v1"
+    assert [warning for warning in recwarn if warning.category is RuntimeWarning] == []

@@ -51,6 +51,11 @@ def test_the_demo_builds_quietly_and_says_what_to_try(demo):
     assert (folder / re.findall(r"\S+\.html", done.stdout)[-1].removeprefix("file://")).exists()
 
 
+def test_inspect_counts_an_archive_as_one(demo):
+    shown = robomind("inspect", "robomind-demo/data/h5_franka_1rgb", cwd=demo[0]).stdout
+    assert shown.startswith("h5_franka_1rgb: 1 archive, ")
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 @pytest.mark.parametrize(
     "page",

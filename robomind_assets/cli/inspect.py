@@ -42,7 +42,9 @@ def inspect(
 def _lines(found: "Inspection") -> Iterator[str]:
     from rich.filesize import decimal
 
-    yield f"{found.dataset}: {count(found.episodes, 'episode')}, {decimal(found.size_bytes)}"
+    held = [count(found.episodes, "episode")] if found.episodes or not found.archives else []
+    held += [count(found.archives, "archive")] if found.archives else []
+    yield f"{found.dataset}: {' and '.join(held)}, {decimal(found.size_bytes)}"
     lines = _sample(found.dataset, found.sample) if found.sample else [found.problem]
     yield from (f"  {line}" for line in (*lines, *found.tree))
     if found.starter and found.sample:

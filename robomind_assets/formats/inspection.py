@@ -35,7 +35,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class Inspection:
-    """A sample or else the problem, perhaps with what the source holds and settings to start from."""
+    """A sample or else the problem, perhaps with what the source holds and settings to start from.
+
+    `episodes` leaves out those in the `archives`, which only a build counts.
+    """
 
     dataset: str
     episodes: int
@@ -44,6 +47,7 @@ class Inspection:
     problem: str | None = None
     tree: list[str] = field(default_factory=list)
     starter: str | None = None
+    archives: int = 0
 
 
 def inspect(path: str, settings: Settings, pictures: Path | None = None) -> list[Inspection]:
@@ -80,9 +84,11 @@ def _inspect_or_explain(name: str, settings: Settings, pictures: Path | None) ->
         files = formats.raw_files(settings, name)
         for format in dict.fromkeys(raw.format for raw in files):
             formats.source(format).check([raw for raw in files if raw.format == format], None, settings.dataset(name))
-        return _with_survey(_inspect(name, files, settings, pictures), files, settings)
+        found = _with_survey(_inspect(name, files, settings, pictures), files, settings)
     except RobomindError as error:
-        return Inspection(name, len(files), sum(raw.size_bytes for raw in files), problem=str(error))
+        found = Inspection(name, len(files), sum(raw.size_bytes for raw in files), problem=str(error))
+    archives = sum(raw.format == "archive" for raw in files)
+    return replace(found, episodes=found.episodes - archives, archives=archives)
 
 
 def _with_survey(found: Inspection, files: list[RawFile], settings: Settings) -> Inspection:
