@@ -5,6 +5,7 @@ import sqlite3
 import struct
 import tomllib
 from contextlib import closing
+from functools import partial
 
 import cv2
 import numpy as np
@@ -285,3 +286,21 @@ def test_real_bags_build_with_the_proposed_settings_and_equal_what_rosbags_reads
     assert np.array_equal(data.episode_arrays(0)[f"full_rate{topic}"], expected)
     stamps = [message.header.stamp.sec * 10**9 + message.header.stamp.nanosec for message in sent]
     assert data.episode_arrays(0)[f"full_rate{topic}/time_ns"].tolist() == stamps
+
+
+@pytest.mark.parametrize(("kind", "little_endian"), [("bag", True), ("mcap", True), ("db3", False)])
+def test_pictures_and_stamps_are_right_whatever_the_byte_order_and_the_fields_before_them(
+    tmp_path, kind, little_endian
+):
+    bag = Messages(kind)
+    bag.store.serialize_cdr = partial(bag.store.serialize_cdr, little_endian=little_endian)
+    pictures = [jpeg(picture(code)) for code in range(8)]
+    for frame, data in enumerate(pictures):
+        time = frame * 10**8
+        bag.compressed(FRONT, time + 10**7, time, data, "jpeg" if frame % 4 < 2 else "bgr8; jpeg compressed bgr8")
+        for topic in ("/joint_states", "/arm/command"):
+            bag.joints(topic, time + 10**7, time, {"elbow": frame})
+    bag.write(tmp_path / "take")
+    episode = read_one(tmp_path)
+    assert (episode.payloads["front"], episode.state.ravel().tolist()) == (pictures, list(range(8)))
+    assert episode.signals["alignment/time_ns"].tolist() == [START + frame * 10**8 for frame in range(8)]

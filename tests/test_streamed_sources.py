@@ -97,6 +97,10 @@ def test_chosen_tasks_stream_from_the_hub_through_dropped_connections(tree, proj
     assert {name for name, _, _ in hub.fetched} == {f"{AGILEX}/wipe.tar.gz", "RoboMIND_v1_2_instr.csv"}
     assert not any(TOKEN.encode() in path.read_bytes() for path in project.files())
 
+    pinned = f"hf://datasets/{REPOSITORY}@v1"
+    assert formats.files_at(f"{pinned}/*/wipe", None) == [f"{pinned}/{AGILEX}/wipe.tar.gz"]
+    assert f"{pinned}/{AGILEX}/wipe.tar.gz" in formats.files_at(f"{pinned}/{AGILEX}", None)
+
     # The Hub gives no times, and a new upload of the same size is still seen.
     before = storage.fingerprint(storage.info(f"{folder}/{parts[1].name}"))
     parts[1].write_bytes(parts[1].read_bytes()[::-1])
@@ -197,6 +201,8 @@ def test_a_pattern_prunes_only_what_it_matches_and_must_match_something(tree, pr
     for datasets in ([], [AGILEX]):
         with pytest.raises(RobomindError, match=r"pikc\* matches nothing.* holds: all\.tar\.gz, pick_more\."):
             rm.build(f"{everything.parent}/pikc*", project.warehouse, datasets, prune=True)
+    project.configure(f'path = "{everything.parent}/pick*"')
+    rm.build(None, project.warehouse, config=project.config, prune=True)
     assert names(project) == "abcde"
 
 

@@ -172,7 +172,7 @@ def files_at(location: str, options: storage.Options) -> list[str]:
     try:
         if not (chosen := patterns.expand(location, options)):
             raise _not_there(location, options)
-        files = []
+        files: list[str] = []
         for path, found in zip(chosen, storage.infos(chosen, options), strict=True):
             files += [path] if found.is_file else storage.list_files(path, options)
         return files

@@ -147,8 +147,8 @@ def _write_data(export: Export, file: File, path: Path) -> list[dict[str, Any]]:
     return [
         {
             f"stats/{export.name(key)}/{name}": values.tolist()
-            for key, each in stats.items()
-            for name, values in each.items()
+            for key, statistics in stats.items()
+            for name, values in statistics.items()
         }
         for stats in measured
     ]

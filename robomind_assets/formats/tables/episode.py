@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from robomind_assets import storage
 from robomind_assets.formats.arrays import listing
-from robomind_assets.formats.arrays.frames import matches
 from robomind_assets.formats.arrays.video import VideoFrames
 from robomind_assets.formats.hdf5 import clock
+from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.formats.tables.companions import Companions
 from robomind_assets.formats.tables.listing import Part, key_columns
 from robomind_assets.lake.paimon import parse_location

@@ -74,7 +74,7 @@ class Notes:
         episode = unpacked.episode or Episode({}, {}, {})
         arrays: dict[str, Any] = {name: getattr(unpacked, name) for name in COMPACT_FIELDS if unpacked.compaction}
         for kind, values in (("signal", episode.signals), ("array", episode.arrays)):
-            arrays |= {f"{kind}{number}": each for number, each in enumerate(values.values())}
+            arrays |= {f"{kind}{number}": array for number, array in enumerate(values.values())}
         for number, stream in enumerate(episode.pictures.values()):
             assert isinstance(stream.payloads, CopiedPictures)
             arrays[f"pictures{number}"] = np.column_stack([stream.payloads.spans, stream.payloads.checksums])

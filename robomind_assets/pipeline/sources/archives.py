@@ -33,9 +33,9 @@ def expand(
         return files
     settings, table = build.dataset_settings, Frames.create(build.db, build.dataset_settings.vector_format).table
     copied = {
-        key: each
-        for key, each in stored.items()
-        if not (each.ledger.damaged or each.ledger.linked_path or build.wants_recoded(each))
+        key: episode
+        for key, episode in stored.items()
+        if not (episode.ledger.damaged or episode.ledger.linked_path or build.wants_recoded(episode))
     }
     digests = defaultdict(set)
     for episode in copied.values():
@@ -62,7 +62,7 @@ def expand(
     unread = sorted(filter(None, tasks), key=lambda task: -sum(task.packed.archive.sizes))
     described: dict[tuple[str, str], RawFile] = {}
     build.engine.expect_sources([part for task in unread for part in task.packed.archive.parts])
-    with build.progress.task("Reading archives", len(unread)) as advance:
+    with build.progress.task("Reading archives", len(unread), "archives") as advance:
         for task, result in build.engine.map(unpacker, unread):
             path = task.packed.archive.path
             if isinstance(result, WorkerDied):
@@ -110,7 +110,7 @@ def _task(unpacker: Unpacker, packed: Packed, before: Contents, settled: Mapping
         if all(is_settled(settled, raw) for raw in files):
             return None
     folder = packed.archive.path.rpartition("/")[0] + "/"
-    return Task(packed, before, {path: each for path, each in settled.items() if path.startswith(folder)})
+    return Task(packed, before, {path: settled[path] for path in settled if path.startswith(folder)})
 
 
 def _members(unpacker: Unpacker, packed: Packed, contents: Contents) -> list[RawFile]:

@@ -93,7 +93,7 @@ class Unpacker:
             fingerprint=archive.fingerprint,
             entries=tuple(reading.entries.values()),
             sidecars=tuple(reading.sidecars.items()),
-            fault=fault and str(fault),
+            fault=str(fault) if fault else None,
         )
         return contents, [unpacked.raw for unpacked in found]
 
