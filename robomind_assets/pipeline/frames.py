@@ -10,7 +10,6 @@ from robomind_assets.execution.context import BuildContext, StoredEpisode, is_cu
 from robomind_assets.execution.engines import WorkerDied, per_episode
 from robomind_assets.lake import columns
 from robomind_assets.lake.frames import Frames
-from robomind_assets.lake.paimon import CommitMessage
 from robomind_assets.lake.write import staging
 from robomind_assets.lake.write.ledger import Committer
 from robomind_assets.lake.write.unpacked import Notes, Unpacked
@@ -91,7 +90,7 @@ class Job:
 
 @dataclass
 class Staged:
-    groups: list[tuple[CommitMessage, list[LedgerRow]]] = field(default_factory=list)
+    groups: list[staging.StagedGroup] = field(default_factory=list)
     without_new_frames: list[LedgerRow] = field(default_factory=list)
 
 
@@ -208,40 +207,24 @@ def _batches(jobs: list[Job], workers: int) -> Iterator[list[Job]]:
 
 
 def _stage(frames: Frames, settings: DatasetSettings, link: bool, copy_links: bool, batch: Sequence[Job]) -> Staged:
-    """Write a batch as one group. A bad episode spoils the files so far, so those before it are written again."""
     staged = Staged()
     if batch[0].raw.archive:
         link, copy_links = False, True
-    parts = [[job for job in batch if not _is_unchanged(job, settings, copy_links, staged)]]
-    try:
-        while parts:
-            jobs, entries = parts.pop(0), []
-            if not jobs:
-                continue
-            try:
-                with staging.new_group(frames, link) as writer:
-                    for job in jobs:
-                        entries.append(_write(writer, frames, job, settings, link))
-                    staged.groups.append((writer.finish(), entries))
-            except NotEncodable as error:
-                # It then has other columns than the rest, and so a group of its own.
-                bad, job = len(entries), jobs[len(entries)]
-                parts += (
-                    jobs[:bad],
-                    [replace(job, plan=job.plan and job.plan.without(error.camera_key))],
-                    jobs[bad + 1 :],
-                )
-            except BadEpisode as error:
-                bad = len(entries)
-                staged.without_new_frames.append(jobs[bad].rejected(error, link))
-                parts += jobs[:bad], jobs[bad + 1 :]
-    except BaseException:
-        frames.table.discard(message for message, _ in staged.groups)
-        raise
+
+    def on_error(job: Job, error: Exception) -> Job | None:
+        if isinstance(error, NotEncodable) and job.plan:
+            return replace(job, plan=job.plan.without(error.camera_key))
+        if not isinstance(error, BadEpisode):
+            raise error
+        staged.without_new_frames.append(job.rejected(error, link))
+        return None
+
+    jobs = [job for job in batch if not _is_unchanged(job, settings, copy_links, staged)]
+    staged.groups = staging.write_groups(frames, link, jobs, partial(_write, frames, settings, link), on_error)
     return staged
 
 
-def _write(writer: staging.GroupWriter, frames: Frames, job: Job, settings: DatasetSettings, link: bool) -> LedgerRow:
+def _write(frames: Frames, settings: DatasetSettings, link: bool, writer: staging.GroupWriter, job: Job) -> LedgerRow:
     row, layout = job.row, job.row.streams
 
     def add(stored: Layout, episode: Episode) -> str:

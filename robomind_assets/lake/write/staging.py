@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,11 @@ from robomind_assets.media import payloads
 from robomind_assets.media.clips import NO_PICTURE
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Camera, Episode, FittedSize, Layout, Payload, PictureStream
+from robomind_assets.model.records import LedgerRow
 from robomind_assets.storage.disk import start_writeback
+
+E = TypeVar("E")
+StagedGroup: TypeAlias = tuple[CommitMessage, list[LedgerRow]]
 
 
 @dataclass(frozen=True)
@@ -152,6 +157,40 @@ def new_group(frames: Frames, link: bool) -> Iterator[GroupWriter]:
     except BaseException:
         writer.abort()
         raise
+
+
+def write_groups(
+    frames: Frames,
+    link: bool,
+    episodes: Sequence[E],
+    write: Callable[[GroupWriter, E], LedgerRow],
+    on_error: Callable[[E, Exception], E | None],
+) -> list[StagedGroup]:
+    """One group, unless an episode fails. That spoils the files so far, so those before it are written again.
+
+    `on_error` raises, or leaves the episode out, or gives another form of it to write as a group of its own.
+    """
+    groups: list[StagedGroup] = []
+    parts = [list(episodes)]
+    try:
+        while parts:
+            part, entries = parts.pop(0), []
+            if not part:
+                continue
+            try:
+                with new_group(frames, link) as writer:
+                    for episode in part:
+                        entries.append(write(writer, episode))
+                    groups.append((writer.finish(), entries))
+            except Exception as error:
+                if (failed := len(entries)) == len(part):
+                    raise
+                instead = on_error(part[failed], error)
+                parts += part[:failed], [] if instead is None else [instead], part[failed + 1 :]
+    except BaseException:
+        frames.table.discard(message for message, _ in groups)
+        raise
+    return groups
 
 
 def survey(layout: Layout, episode: Episode) -> list[Array]:

@@ -1,12 +1,11 @@
 """Compacting episodes that are copied or linked, from their stored frames. Their derived columns go with them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from robomind_assets.execution.context import BuildContext, StoredEpisode
 from robomind_assets.lake.columns import size_name
 from robomind_assets.lake.frames import Frames, Group
-from robomind_assets.lake.paimon import CommitMessage
 from robomind_assets.lake.parquet import DamagedFile
 from robomind_assets.lake.write import copying, staging
 from robomind_assets.media.clips import ClipReader, DamagedPicture
@@ -30,12 +29,6 @@ class _Exact(StoredEpisode):
         return self.row.episode_index or 0
 
 
-@dataclass
-class _Staged:
-    groups: list[tuple[CommitMessage, list[LedgerRow]]] = field(default_factory=list)
-    unread: dict[str, str] = field(default_factory=dict)
-
-
 def compact_stored(build: BuildContext) -> tuple[list[str], dict[str, str]]:
     """The keys of the episodes that were compacted, and why each of those that stay as they are could not be read."""
     if build.compact_settings is None:
@@ -56,43 +49,34 @@ def compact_stored(build: BuildContext) -> tuple[list[str], dict[str, str]]:
     frames = frames.with_columns(build.db, (column for pair in layouts for column in copying.columns_needed(*pair)))
     with build.committer() as committer:
         work = partial(_compact_group, frames, build.dataset_settings)
-        for _, staged in build.map_groups("Compacting stored frames", work, groups):
-            for message, entries in staged.groups:
+        for _, (staged, failed) in build.map_groups("Compacting stored frames", work, groups):
+            for message, entries in staged:
                 committer.append(message, entries)
-            unread |= staged.unread
+            unread |= failed
             committer.commit_if_due()
     return [episode.episode_key for episode in exact if episode.episode_key not in unread], unread
 
 
-def _compact_group(target: Frames, settings: DatasetSettings, group: Group[_Exact]) -> _Staged:
-    """An episode that fails spoils the files so far, so those before it are written again."""
-    staged, reader, parts = _Staged(), ClipReader(settings.storage_options), [group.episodes]
-    try:
-        while parts:
-            episodes, entries = parts.pop(0), []
-            if not episodes:
-                continue
-            try:
-                with staging.new_group(target, link=False) as writer:
-                    for episode in episodes:
-                        entries.append(_write(writer, reader, group, episode, settings))
-                    staged.groups.append((writer.finish(), entries))
-            except NotEncodable as error:
-                bad = episodes[len(entries)]
-                alone = [replace(bad, plan=bad.plan.without(error.camera_key))]
-                parts += episodes[: len(entries)], alone, episodes[len(entries) + 1 :]
-            except (DamagedPicture, DamagedFile) as error:
-                raise_if_outage(error)
-                staged.unread[episodes[len(entries)].episode_key] = str(error)
-                parts += episodes[: len(entries)], episodes[len(entries) + 1 :]
-    except BaseException:
-        target.table.discard(message for message, _ in staged.groups)
-        raise
-    return staged
+def _compact_group(
+    target: Frames, settings: DatasetSettings, group: Group[_Exact]
+) -> tuple[list[staging.StagedGroup], dict[str, str]]:
+    unread = {}
+
+    def on_error(episode: _Exact, error: Exception) -> _Exact | None:
+        if isinstance(error, NotEncodable):
+            return replace(episode, plan=episode.plan.without(error.camera_key))
+        if not isinstance(error, DamagedPicture | DamagedFile):
+            raise error
+        raise_if_outage(error)
+        unread[episode.episode_key] = str(error)
+        return None
+
+    write = partial(_write, ClipReader(settings.storage_options), group, settings)
+    return staging.write_groups(target, False, group.episodes, write, on_error), unread
 
 
 def _write(
-    writer: staging.GroupWriter, reader: ClipReader, group: Group[_Exact], episode: _Exact, settings: DatasetSettings
+    reader: ClipReader, group: Group[_Exact], settings: DatasetSettings, writer: staging.GroupWriter, episode: _Exact
 ) -> LedgerRow:
     source = episode.streams
     compactor = Compactor(episode.plan, source, copying.picture_streams(reader, group, episode), episode.frame_count)
