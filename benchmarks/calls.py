@@ -38,8 +38,9 @@ def items(samples: Any) -> None:
 
 
 def without_torch(warehouse: str, name: str) -> None:
-    with timed("`rm.open`, with its imports"):
+    with timed("`rm.open` with its imports, on an empty cache"):
         data = rm.open(warehouse, name)
+        repr(data)
     with timed("`rm.datasets`, `releases`, `episodes`, `rejected`, `statistics`, `normalizer`"):
         rm.datasets(warehouse), data.releases(), data.episodes(), data.rejected(), data.statistics(), data.normalizer()
     first, last = (data.episodes()["episode_index"][position].as_py() for position in (0, -1))
@@ -66,15 +67,17 @@ def with_torch(warehouse: str, name: str, mixture: str, compact: str) -> None:
         items(windows)
     with timed(f"`loader`: {many}"):
         batches(windows)
-    with timed("the same from a 224x224 rendition"):
+    with timed("`loader` on a 224x224 rendition"):
         batches(data.windows(offsets=CHUNK, image_size=SIZE, fit="pad"))
-    with timed("the same with `encoded=True` and `rm.decode`"):
+    with timed("importing TorchCodec"):
+        import_module("torchcodec.decoders")
+    with timed("`loader` with `encoded=True` and `rm.decode`"):
         for batch in islice(data.windows(offsets=CHUNK, encoded=True).loader(BATCH, shuffle=True), BATCHES):
             rm.decode(batch)
-    for shuffle in (True, "runs"):
+    for option, shuffle in (("True", True), ('"runs"', "runs")):
         video = rm.open(compact, name).windows(offsets=CHUNK)
         video[0]
-        with timed(f"the same from compact video, `shuffle={json.dumps(shuffle).replace('true', 'True')}`"):
+        with timed(f"`loader` on compact video, `shuffle={option}`"):
             batches(video, shuffle)
     with timed("relative, normalised actions at another rate: `statistics` and `restore`"):
         relative = data.windows(offsets=CHUNK, cameras=[], fps=15, actions="relative", normalize="quantile")

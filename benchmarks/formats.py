@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 import robomind_assets as rm
-from benchmarks.timing import print_table, set_page_cache, size
+from benchmarks.timing import COLD, print_table, set_page_cache, size
 from robomind_assets import demo
 from robomind_assets.model.layout import Array
 
@@ -42,12 +42,16 @@ def write_formats(root: Path, jpegs: list[bytes]) -> None:
             demo.write_episode(root / name / f"episode_{number}.hdf5", arrays, {})
 
 
-def per_cpu_second(batch: Callable[[], object]) -> str:
+def pictures_per_second(batch: Callable[[], object], *folders: Path) -> str:
+    """In CPU seconds, or from a cold page cache by the clock, since waiting for the disk takes no CPU time."""
     batch()
-    started = time.process_time()
+    for folder in folders:
+        set_page_cache(folder)
+    clock = time.perf_counter if COLD else time.process_time
+    started = clock()
     for _ in range(BATCHES):
         batch()
-    return f"{BATCH * BATCHES / (time.process_time() - started):,.0f}"
+    return f"{BATCH * BATCHES / (clock() - started):,.0f}"
 
 
 def h5py_batches(folder: Path, source: str) -> Callable[[], Array]:
@@ -69,10 +73,10 @@ def measure(folder: Path, scratch: Path) -> list[str]:
         started = time.perf_counter()
         rm.build(folder, warehouse, link=link)
         builds.append(f"{time.perf_counter() - started:.1f} s, {size(warehouse) / size(folder):.0%}")
-        set_page_cache(warehouse)
         data = rm.open(warehouse)
-        loads.append(per_cpu_second(islice(data.windows().loader(BATCH, shuffle=True), BATCHES + 1).__next__))
-    peer = per_cpu_second(h5py_batches(folder, data.source.layout(0).cameras[0].source))
+        batches = islice(data.windows().loader(BATCH, shuffle=True), BATCHES + 1)
+        loads.append(pictures_per_second(batches.__next__, folder if link else warehouse))
+    peer = pictures_per_second(h5py_batches(folder, data.source.layout(0).cameras[0].source), folder)
     return [folder.name, f"{size(folder) / 1e6:,.0f}", *builds, *loads, peer]
 
 
