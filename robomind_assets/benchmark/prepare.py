@@ -47,7 +47,7 @@ def prepare(
 
 
 def sources_of(release: Release) -> Sources:
-    files = {row["episode_key"]: RawFile(**row) for row in release.table(RawFile).to_pylist()}
+    files = {raw.episode_key: raw for raw in release.records(RawFile)}
     layouts, which = release.layouts
     episodes = {}
     for row, layout in zip(release.rows(), which.tolist(), strict=True):

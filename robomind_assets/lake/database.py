@@ -8,7 +8,7 @@ import pyarrow as pa
 from robomind_assets.lake import FORMAT_VERSION, paths
 from robomind_assets.lake.paimon import Catalog, DataFile, Manifests, Snapshot, Table
 from robomind_assets.lake.parquet import DamagedFile, read_parquet
-from robomind_assets.lake.schemas import conformed, schema_of
+from robomind_assets.lake.schemas import conformed, records_in, schema_of
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import Record
 
@@ -115,6 +115,5 @@ class Database:
 
     def _remember(self, record: type[Record], snapshot: Snapshot, stored: pa.Table) -> tuple[str, list[Any]]:
         """Always from Arrow, since 30 is read back as 30.0, and digests must not tell the two apart."""
-        rows = [record(**row) for row in stored.to_pylist()]
-        self._rows[record.table] = snapshot.delta_manifest_list, rows
+        self._rows[record.table] = snapshot.delta_manifest_list, records_in(stored, record)
         return self._rows[record.table]

@@ -2,21 +2,31 @@
 
 import typing
 from dataclasses import MISSING, fields
-from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
 
 from robomind_assets.model.records import Record
 
+R = TypeVar("R", bound=Record)
+
 SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_schemas: dict[type[Record], pa.Schema] = {}
 
 
-@cache
 def schema_of(record: type[Record]) -> pa.Schema:
-    hints = typing.get_type_hints(record, include_extras=True)
-    return pa.schema(_field(field.name, hints[field.name]) for field in fields(typing.cast(Any, record)))
+    if record not in _schemas:
+        hints = typing.get_type_hints(record, include_extras=True)
+        _schemas[record] = pa.schema(
+            _field(field.name, hints[field.name]) for field in fields(typing.cast(Any, record))
+        )
+    return _schemas[record]
+
+
+def records_in(table: pa.Table, record: type[R]) -> list[R]:
+    """The rows of a table that has the record's schema."""
+    return [record(**row) for row in table.to_pylist()]
 
 
 def defaults_of(record: type[Record]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def status(warehouse: str, dataset: str, compare: tuple[str, str] | None = None)
     if not names:
         return Status(dataset, size)
     latest = Release(warehouse, dataset, names[-1])
-    records = (ReleaseRow(**row) for row in latest.table(ReleaseRow).to_pylist() if row["name"] in names)
+    records = (record for record in latest.records(ReleaseRow) if record.name in names)
     episodes = latest.rows()
     kept = [episode for episode in episodes if episode.excluded is None]
     kinds = Counter(kind for episode in kept for kind in {finding["kind"] for finding in episode.findings})

@@ -18,7 +18,7 @@ from robomind_assets.media.payloads import Bytes
 from robomind_assets.model.layout import Array
 
 BLOB_HEADER, BLOB_TRAILER = 4, 12
-DESCRIPTOR_HEADER, DESCRIPTOR_TRAILER = 13, 16
+DESCRIPTOR_TRAILER = 16
 # pypaimon would keep 64 MB of footers for the life of the process, and would not notice that one was damaged since.
 NO_CACHE = BlobIndexCache(MemorySize.of_bytes(0))
 

@@ -21,7 +21,7 @@ from robomind_assets import storage
 from robomind_assets.lake import FORMAT_VERSION
 from robomind_assets.lake import paths as places
 from robomind_assets.lake.read import cache, index, reuse
-from robomind_assets.lake.schemas import schema_of
+from robomind_assets.lake.schemas import records_in, schema_of
 from robomind_assets.media.clips import Clip
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.layout import ACTION, STATE, TASK, Array, Camera, FittedSize, Layout, Signal, digest
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from robomind_assets.lake.frames import Group
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Record)
 
 
 class PictureLocations(NamedTuple):
@@ -88,9 +89,12 @@ class Release:
         name = f"{record.table}-{digest(schema_of(record).names)}"
         return self._table(name, lambda: self.database.tagged(record, self.name))
 
+    def records(self, record: type[R]) -> list[R]:
+        return records_in(self.table(record), record)
+
     @cached_property
     def record(self) -> ReleaseRow:
-        return next(ReleaseRow(**row) for row in self.table(ReleaseRow).to_pylist() if row["name"] == self.name)
+        return next(row for row in self.records(ReleaseRow) if row.name == self.name)
 
     @cached_property
     def episodes(self) -> pa.Table:
@@ -108,7 +112,7 @@ class Release:
     @property
     def all_statistics(self) -> list[StatisticsRow]:
         """With those of derived columns."""
-        return [StatisticsRow(**row) for row in self.table(StatisticsRow).to_pylist()]
+        return self.records(StatisticsRow)
 
     @cached_property
     def starts(self) -> Array:
@@ -125,7 +129,7 @@ class Release:
         return layouts[int(which[position])]
 
     def rows(self) -> list[ReleasedEpisode]:
-        return [ReleasedEpisode(**row) for row in self.episodes.to_pylist()]
+        return self.records(ReleasedEpisode)
 
     @cached_property
     def database(self) -> "Database":

@@ -48,7 +48,7 @@ def copy_release(
     if not whole:
         chosen = choose_part(ReleaseReader(release).episodes(), where, fraction)
         episodes = [episode for episode, wanted in zip(episodes, chosen, strict=True) if wanted]
-    rejected = [RejectedEpisode(**row) for row in release.rejected.to_pylist()] if whole else []
+    rejected = release.records(RejectedEpisode) if whole else []
     warehouse = storage.absolute(to)
     reader = ClipReader(settings.dataset(release.dataset).storage_options, release.relinked)
     _refuse_published(warehouse, release.dataset)

@@ -18,6 +18,7 @@ from robomind_assets.lake.frames import TABLE as FRAMES
 from robomind_assets.lake.frames import Frames, Group
 from robomind_assets.lake.history import History
 from robomind_assets.lake.paimon import Snapshot
+from robomind_assets.lake.schemas import records_in
 from robomind_assets.maintenance.verify import files as stored_files
 from robomind_assets.maintenance.verify.statistics import StatisticsChecker
 from robomind_assets.model.errors import RobomindError
@@ -68,7 +69,7 @@ class ReleaseChecker:
     def check_tables(self, name: str) -> None:
         with self._blaming(ReleaseRow.table, name):
             records = self.db.read(ReleaseRow, self._whole_tag(ReleaseRow.table, name, None))
-            (release,) = _rows(ReleaseRow, records.filter(pc.equal(records["name"], name)))
+            (release,) = records_in(records.filter(pc.equal(records["name"], name)), ReleaseRow)
             tags = {}
             for snapshot in release.snapshots:
                 with self._blaming(snapshot["table"], name):
@@ -102,7 +103,7 @@ class ReleaseChecker:
             return self.db.read(record, tags[record.table])
 
         name, frames = release.name, Frames.open(self.db, release.name)
-        episodes, ledger = _rows(ReleasedEpisode, read(ReleasedEpisode)), read(LedgerRow)
+        episodes, ledger = records_in(read(ReleasedEpisode), ReleasedEpisode), read(LedgerRow)
         files = self.db.live_files(FRAMES, tags[FRAMES])
         groups = frames.groups(episodes, files)
         for group in groups:
@@ -121,7 +122,7 @@ class ReleaseChecker:
             if found != recorded:
                 self._table_faults[table, f"It holds {found:,} {noun}, and {recorded:,} are on record."].append(name)
         with self._blaming(StatisticsRow.table, name):
-            self._statistics.add(release, _rows(StatisticsRow, read(StatisticsRow)), groups)
+            self._statistics.add(release, records_in(read(StatisticsRow), StatisticsRow), groups)
 
     def check_statistics(self) -> None:
         for name, cause in self._statistics.faults():
@@ -166,10 +167,6 @@ class ReleaseChecker:
             found[cause, None, table] |= set(releases) - (excused if table == StatisticsRow.table else set())
         listed = (Problem(key[0], [name for name in names if name in held], *key[1:]) for key, held in found.items())
         return [copy for copy in listed if copy.releases]
-
-
-def _rows(record: type[R], table: pa.Table) -> list[R]:
-    return [record(**row) for row in table.to_pylist()]
 
 
 def _inspect(
