@@ -1,4 +1,16 @@
-"""How an episode's stored video packets decode, and which frame each of its rows shows."""
+"""How an episode's stored video packets decode, and which frame each of its rows shows.
+
+A camera's `_track` column holds this on each episode's first row, in little-endian numbers:
+
+1. `HEADER`, then the codec's av1C, avcC or hvcC record.
+2. Three int32 for each packet, in decoding order: the `frame_index` of the row that holds it, 1 for a keyframe, and
+   its length if it is borrowed.
+3. The borrowed packets: those of neighbouring episodes that this one's frames depend on.
+4. `TRAILER`, if the MP4 is rotated or tagged, or rows skip or repeat frames: a byte each for transpose, flip rows,
+   flip columns, colour matrix (ITU-T H.273) and full range; then a count of rows, or 0.
+5. If that count is not 0, four int32 arrays by packet: its frame's number, its offset and its length in its row's BLOB,
+   and 1 if packets before it were left out. Then one by row: its frame's number.
+"""
 
 import struct
 from collections.abc import Mapping

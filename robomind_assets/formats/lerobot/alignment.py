@@ -1,4 +1,9 @@
-"""Which of an episode's video frames each row shows: counted when the counts agree, else found by `timestamp`."""
+"""Which of an episode's video frames each row shows: counted when the counts agree, else found by `timestamp`.
+
+Equal counts ignore the timestamps, since real clocks drift by tens of frames. With more frames than rows, a row takes
+the nearest, as in LeRobot; at a lower rate, the one on show. With one frame too few, the last row is left out. Any
+other row with no frame, or timestamps that stand still or go back, reject the episode.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Which part of which MP4 is an episode's, by the metadata and, where that fails, by the order of recording."""
+"""Which part of which MP4 is an episode's, by the metadata and, where that fails, by the order of recording.
+
+It runs from its `from_timestamp` to the next episode's, or is a file of its own in v2. Without usable metadata, the
+episodes are laid end to end. That needs every file from the first on, at the declared rate, adding up to the declared
+frames, each ending with an episode and agreeing with any `from_timestamp` that is given.
+"""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict

@@ -2,6 +2,15 @@
 
 Our own commits are atomic and synced, so a killed run leaves nothing to repair. Torn files come from disks that
 ignore fsync and from copies that were cut short. Every step here can itself be interrupted and taken again.
+
+The newest file of each kind is checked, and if it is torn:
+
+- A snapshot that a release tags is restored from the tag.
+- After any other snapshot, the table goes back one commit, or to the last release after a `gc`, and the build does that
+  work again. `frames` and `frame_ledger` go back together.
+- A tag is restored from its snapshot, those of older releases by `gc`. If that is gone, the next build publishes anew.
+- A LATEST hint, a small table's schema, or a schema that no commit uses is written again.
+- A schema of `frames` that is in use, or both the snapshot and the tag of a release's ledger, must come from a backup.
 """
 
 from collections.abc import Callable

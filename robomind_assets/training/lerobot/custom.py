@@ -18,7 +18,12 @@ from robomind_assets.model.layout import Array, Camera, Quantisation
 
 
 class Reader(Protocol):
-    """It may also have a `schema` (Arrow), and a `file_io` whose `new_input_stream(uri)` opens a descriptor's file."""
+    """It may also have a `schema` (Arrow), and a `file_io` whose `new_input_stream(uri)` opens a descriptor's file.
+
+    The schema is checked against the features before anything is read. A missing, repeated or unrequested row is an
+    error, and so is a null, a wrong type or width, an unknown `task_index`, or an `episode_index`, `frame_index` or
+    `timestamp` (beyond `tolerance_s`) other than the index implies.
+    """
 
     def read_indices(self, indices: Sequence[int], columns: Sequence[str]) -> pa.Table:
         """One row for each of these distinct values of `index`, in any order."""
