@@ -79,8 +79,8 @@ class Clip:
         return DamagedPicture(f"{self.origin(frame)}: {cause}")
 
 
-# By frame, its stored bytes or what is wrong with them.
-Request: TypeAlias = Future[dict[int, bytes | DamagedPicture]]
+# Gives an offset in a file, and the bytes from there on.
+Request: TypeAlias = Future[tuple[int, bytes]]
 
 
 class _Run(NamedTuple):
@@ -259,7 +259,7 @@ class ClipReader:
         requests = {frame: made for frame in frames if (made := self._expected.pop((clip.identity, frame), None))}
         new = [frame for frame in dict.fromkeys(frames) if frame not in requests]
         for stretch in _stretches(clip, new) if together else ([frame] for frame in new):
-            requests |= dict.fromkeys(stretch, self._requests.submit(self._read_stretch, clip, stretch))
+            requests |= dict.fromkeys(stretch, self._requests.submit(self._read_stretch, clip, stretch[0], stretch[-1]))
         return requests
 
     def _results(self, requests: deque[tuple[Clip, int, Request]]) -> Iterator[bytes]:
@@ -271,28 +271,26 @@ class ClipReader:
                 request.cancel()
 
     def _result(self, clip: Clip, frame: int, request: Request | None) -> bytes:
-        if request is None or request.cancelled():
-            return self._read(clip, frame)
-        if isinstance(data := request.result()[frame], DamagedPicture):
-            raise data
-        return data
-
-    def _read_stretch(self, clip: Clip, frames: Sequence[int]) -> dict[int, bytes | DamagedPicture]:
-        """A frame that fails is read on its own, which finds a moved source or tells what is wrong."""
-        spans, whole = clip.spans[frames].tolist(), b""
-        start = spans[0][0]
-        if len(frames) > 1:
-            with suppress(OSError, pa.ArrowInvalid):
-                whole = self._read_range(clip, start, max(offset + length for offset, length, _ in spans) - start)
-        read: dict[int, bytes | DamagedPicture] = {}
-        for frame, (offset, length, checksum) in zip(frames, spans, strict=True):
+        """A frame that fails is read on its own, which tells what is wrong with it."""
+        if request and not request.cancelled():
+            (start, whole), (offset, length, checksum) = request.result(), clip.spans[frame].tolist()
             data = whole[offset - start : offset - start + length]
-            try:
-                is_sound = len(data) == length and payloads.checksum(data) == checksum
-                read[frame] = data if is_sound else self._read(clip, frame)
-            except DamagedPicture as error:
-                read[frame] = error
-        return read
+            if len(data) == length and payloads.checksum(data) == checksum:
+                return data
+        return self._read(clip, frame)
+
+    def _read_stretch(self, clip: Clip, first: int, last: int) -> tuple[int, bytes]:
+        """Checksums are left to the reader: each gives up the interpreter's lock, which costs two thread switches."""
+        start = clip.spans.item(first, 0)
+        if first == last:
+            return start, self._read(clip, first)
+        length = clip.spans.item(last, 0) + clip.spans.item(last, 1) - start
+        with suppress(OSError, pa.ArrowInvalid):
+            return start, self._read_range(clip, start, length)
+        with suppress(OSError, pa.ArrowInvalid):
+            if clip.linked and self._relink:
+                return start, self._read_range(self._relink(clip), start, length)
+        return start, b""
 
     def _leave_parent(self) -> None:
         if self._pid != os.getpid():

@@ -224,10 +224,9 @@ def colour_tags(track: Track, packet: Callable[[int], bytes]) -> tuple[int, bool
 
 def frames_needed(track: Track, rows: Iterable[int]) -> list[int]:
     """The rows whose payloads it takes to decode the pictures of these."""
-    ranges = sorted((track.needed(track.frame_of(row)) for row in rows), key=lambda needed: needed.stop)
-    stops = {needed.start: needed.stop for needed in ranges}
-    positions = {position for start, stop in stops.items() for position in range(start, stop)}
-    return list(dict.fromkeys(int(track.ordinals[position]) for position in sorted(positions - track.borrowed.keys())))
+    frames = sorted(map(track.frame_of, rows))
+    positions = {position for packets, _ in (_stretches(track, frames) if frames else ()) for position in packets}
+    return list(dict.fromkeys(track.ordinals[sorted(positions - track.borrowed.keys())].tolist()))
 
 
 @lru_cache(maxsize=16)
