@@ -121,7 +121,8 @@ class _Cursor:
                         (plane.height, plane.width, 3), np.uint8, plane, 0, (plane.line_size, 3, 1)
                     )
                 else:
-                    pixels = depths.take(self._converter.reformat(frame, format="gray12le").to_ndarray(), mode="clip")
+                    codes: Array = self._converter.reformat(frame, format="gray12le").to_ndarray()
+                    pixels = depths.take(codes, mode="clip")
             except self._av.FFmpegError as error:
                 raise ValueError(error.strerror) from error
             pictures.resize_into(display.upright(pixels), out, fit)
