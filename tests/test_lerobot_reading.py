@@ -172,6 +172,12 @@ def test_a_root_holds_no_frames_and_stays_with_its_release(project):
         stock(root)
 
 
+def test_choosing_cameras_leaves_out_imported_depth_unless_it_is_asked_for(recorded):
+    data = recorded("video")[1]
+    assert data.lerobot(cameras=[TOP]).meta.camera_keys == [TOP]
+    assert set(data.lerobot(cameras=[TOP], depth=True).meta.camera_keys) == {TOP, DEPTH}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

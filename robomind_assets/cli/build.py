@@ -71,7 +71,7 @@ def build(
 ) -> None:
     """Publish a release of each dataset and mixture, doing only what is new."""
     # No dataset's name holds * or /, and nearly every key does.
-    patterns = [each for each in datasets or () if prune and ("*" in each or "/" in each)]
+    patterns = [word for word in datasets or () if prune and ("*" in word or "/" in word)]
     if compact and link is not None:
         raise typer.BadParameter("Give one of --copy, --link and --compact.")
     options = {
@@ -82,7 +82,7 @@ def build(
         "ray_address": ray_address,
     }
     settings = load_settings(config, data=data, warehouse=warehouse, workers=workers, **options)
-    build_and_report(settings, [each for each in datasets or () if each not in patterns], json)
+    build_and_report(settings, [word for word in datasets or () if word not in patterns], json)
 
 
 def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) -> None:

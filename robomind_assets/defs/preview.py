@@ -25,7 +25,8 @@ def preview(build: BuildContext) -> bytes | None:
         reader, middle = ClipReader(build.dataset_settings.storage_options), [episode.frame_count // 2]
         sizes = [(HEIGHT, max(1, HEIGHT * camera.width // camera.height)) for camera in cameras]
         views = [
-            reader.decode(group.clip(episode, each), middle, size)[0] for each, size in zip(cameras, sizes, strict=True)
+            reader.decode(group.clip(episode, camera), middle, size)[0]
+            for camera, size in zip(cameras, sizes, strict=True)
         ]
         path.write_bytes(pictures.encode_jpeg(np.hstack(views), 80))
 

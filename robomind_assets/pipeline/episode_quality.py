@@ -103,7 +103,7 @@ def is_up_to_date(build: BuildContext) -> bool:
     if judged_from == _inputs(episodes, wanted, build):
         return True
     unread = {row.episode_key for row in build.db.rows(Measurement) if not row.pictures_version}
-    reached = {key: each._replace(pictures="") if key in unread else each for key, each in wanted.items()}
+    reached = {key: versions._replace(pictures="") if key in unread else versions for key, versions in wanted.items()}
     return judged_from == _inputs(episodes, reached, build)
 
 

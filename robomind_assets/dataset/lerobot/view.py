@@ -203,7 +203,8 @@ class View:
         chosen += [] if choices.signals_in_state else offered.expand(choices.signals)
         per_frame = {key: signal for key, signal in offered.signals.items() if not signal.is_episode_vector}
         own = [key for key, signal in per_frame.items() if signal.derived or self._imported]
-        own += [key for key, camera in offered.cameras.items() if camera.kind == "depth" and self._imported]
+        if self._imported and choices.cameras is None:
+            own += [key for key, camera in offered.cameras.items() if camera.kind == "depth"]
         chosen += [key for key in own if offered.supplied(key)[self._default].all()]
         derived = (*ALWAYS, *CONTROL_FEATURES, *offered.canonical)
         # LeRobot takes a slash in a name for nesting.

@@ -56,9 +56,9 @@ def frames(context: dg.AssetExecutionContext, robomind: Robomind) -> metadata.Re
     return metadata.materialized(
         run,
         FRAMES,
-        sum(each.frame_count for each in stored),
+        sum(episode.frame_count for episode in stored),
         [metadata.no_rejections(ingested.rejected)],
-        digest([each.ledger.digest for each in stored]),
+        digest([episode.ledger.digest for episode in stored]),
         mode="compact" if ingested.compact else "link" if ingested.link else "copy",
         episodes_stored=ingested.stored,
         episodes_removed=ingested.removed,

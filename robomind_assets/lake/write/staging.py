@@ -130,7 +130,9 @@ def copy_ahead(table: Table, layout: Layout, episode: Episode) -> tuple[Episode,
         camera.key: replace(episode.pictures[camera.key], payloads=written)
         for camera, written in zip(layout.cameras, copied, strict=True)
     }
-    return replace(episode, pictures=pictures), content_digest(layout, episode, [each.spans for each in copied], False)
+    return replace(episode, pictures=pictures), content_digest(
+        layout, episode, [stream.spans for stream in copied], False
+    )
 
 
 def _copy_pictures(blob: BlobFile, camera: Camera, stream: PictureStream) -> tuple[Array, Array]:

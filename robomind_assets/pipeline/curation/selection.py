@@ -42,12 +42,12 @@ def select(build: BuildContext) -> Selection:
     complete, rejected = _split_complete_and_rejected(build)
     require_derived_columns(build)
     findings = {row.episode_key: row.findings for row in build.db.rows(QualityRow)}
-    uncurated = (released(build, each, findings.get(each.episode_key, [])) for each in complete)
+    uncurated = (released(build, episode, findings.get(episode.episode_key, [])) for episode in complete)
     episodes, unmatched = label_and_curate(build, uncurated)
     wanted = [episode for episode in episodes if episode.success and episode.excluded is None]
     cameras = _default_cameras(wanted or episodes)
     keys = {camera["key"] for camera in cameras}
-    default = {each.episode_key for each in wanted if keys <= {camera.key for camera in each.streams.cameras}}
+    default = {episode.episode_key for episode in wanted if keys <= {camera.key for camera in episode.streams.cameras}}
     return Selection(
         [replace(episode, default=episode.episode_key in default) for episode in episodes], rejected, cameras, unmatched
     )
@@ -136,5 +136,5 @@ def _default_cameras(episodes: list[ReleasedEpisode]) -> list[CameraSize]:
     sets = Counter(tuple(sorted(camera.key for camera in cameras)) for cameras in colour)
     sizes = Counter((camera.key, camera.size) for cameras in colour for camera in cameras).most_common()
     usual = {key: size for (key, size), _ in reversed(sizes)}
-    keys = max(sets, key=lambda each: (sets[each], len(each)))
+    keys = max(sets, key=lambda cameras: (sets[cameras], len(cameras)))
     return [CameraSize(key=key, height=usual[key][0], width=usual[key][1]) for key in keys]

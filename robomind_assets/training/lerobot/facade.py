@@ -52,7 +52,9 @@ class LeRobotFrames(Samples):
         self.episodes = None if episodes is None else _episodes(episodes, described.total_episodes)
         chosen = np.arange(described.total_episodes) if self.episodes is None else np.array(self.episodes)
         self._anchors = Anchors.over(described.starts[chosen], described.starts[chosen + 1], (0, 0), 1, "pad")
-        offsets = {key: _offsets(described, key, each, tolerance_s) for key, each in (delta_timestamps or {}).items()}
+        offsets = {
+            key: _offsets(described, key, seconds, tolerance_s) for key, seconds in (delta_timestamps or {}).items()
+        }
         typed = _AsLeRobot(self._store, self.features, flag("return_uint8", return_uint8), depth_output_unit)
         self._assembler = Assembler(typed, [*self.features, "task"], offsets)
         self._colour = [key for key in described.camera_keys if not is_depth(self.features[key])]
@@ -64,7 +66,9 @@ class LeRobotFrames(Samples):
         stats = dict(meta.stats)
         for key in (key for key in stats if is_depth(self.features.get(key, {}))):
             scale = MILLIMETRES[self.features[key]["info"].get("depth_unit", "mm")] / MILLIMETRES[self._depth_unit]
-            stats[key] = {name: each if name == "count" else each * scale for name, each in stats[key].items()}
+            stats[key] = {
+                name: statistic if name == "count" else statistic * scale for name, statistic in stats[key].items()
+            }
         return replace(meta, stats=stats)
 
     @property

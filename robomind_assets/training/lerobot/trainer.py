@@ -184,5 +184,5 @@ def resumed_origin(arguments: Sequence[str]) -> dict[str, Any] | None:
 def _options(arguments: Sequence[str]) -> dict[str, str]:
     """Both `--name=value` and `--name value`."""
     pairs = zip(arguments, [*arguments[1:], ""], strict=False)
-    parts = ((each[2:].partition("="), following) for each, following in pairs if each.startswith("--"))
+    parts = ((word[2:].partition("="), following) for word, following in pairs if word.startswith("--"))
     return {name: value if equals else following for (name, equals, value), following in parts}
