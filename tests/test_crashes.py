@@ -267,7 +267,8 @@ def test_a_commit_appears_only_after_what_it_names_is_on_disk(story, tmp_path, m
         monkeypatch.setattr(os, name, partial(logged, getattr(os, name)))
     project.build(prune=True)
 
-    commits = [(at, *each[1:]) for at, each in enumerate(log) if each[0] == "renamed"]
+    renames = [(at, *event[1:]) for at, event in enumerate(log) if event[0] == "renamed"]
+    commits = [(at, target, needed) for at, target, needed in renames if target.is_relative_to(project.warehouse)]
     written = {path for path in set(project.files()) - old if path.parent.name in ("snapshot", "tag", "schema")}
     assert written <= {target for _, target, _ in commits}
     for at, target, needed in commits:
