@@ -2,8 +2,8 @@
 
     python -m benchmarks.commands SMALL LARGE [--cpu] [--skip train]
 
-Each root holds one dataset of HDF5 episodes in RoboMIND's folders, and is only read. Its pictures must have sides of
-32 pixels or more, as video needs. Exports take its first two episodes. `similar` needs a model, and is timed by
+Each root holds one dataset of HDF5 episodes in RoboMIND's folders, and is only read. They must have 32 frames or
+more, and pictures of 32 pixels a side or more. Exports take the first two. `similar` needs a model, and is timed by
 `benchmarks.similar`.
 """
 
