@@ -9,6 +9,14 @@ from robomind_assets import demo
 from tests.factories import AGILEX, Project, scene
 
 FRANKA, UR, ALOHA = "h5_franka_3rgb", "h5_ur_1rgb", "cups"
+# The rest of a mixture's table, after its members.
+MIXTURE_OPTIONS = """\
+horizon = 4
+fps = 30
+actions = "relative"
+normalize = "quantile"
+image_size = "32x32"
+"""
 SETTINGS = f"""
 [datasets.{AGILEX}]
 fps = 30

@@ -13,17 +13,12 @@ from robomind_assets.dataset.spaces import reader
 from robomind_assets.defs.in_process import materialize
 from tests import faults
 from tests.factories import robomind
-from tests.robots import ALOHA, SETTINGS, UR, Robots, read
+from tests.robots import ALOHA, MIXTURE_OPTIONS, SETTINGS, UR, Robots, read
 
 MIXTURE = f"""
 [mixtures.pretrain]
 datasets = {{ {UR} = 3, {ALOHA} = 1 }}
-horizon = 4
-fps = 30
-actions = "relative"
-normalize = "quantile"
-image_size = "32x32"
-"""
+{MIXTURE_OPTIONS}"""
 
 
 @pytest.fixture(scope="module")

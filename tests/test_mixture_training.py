@@ -14,7 +14,7 @@ from robomind_assets.training.lerobot import trainer
 from tests.factories import AGILEX, robomind
 from tests.lerobot_checks import lerobot_warnings
 from tests.lerobot_data import lerobot
-from tests.robots import ALOHA, FRANKA, SETTINGS, UR, Robots, read
+from tests.robots import ALOHA, FRANKA, MIXTURE_OPTIONS, SETTINGS, UR, Robots, read
 from tests.test_lerobot_training import TINY_ACT
 from tests.test_trainer_exports import export
 
@@ -30,12 +30,7 @@ MIXTURE = f"""
 [mixtures.pretrain]
 datasets = {json.dumps(MEMBERS)}
 power = 0.5
-horizon = 4
-fps = 30
-actions = "relative"
-normalize = "quantile"
-image_size = "32x32"
-"""
+{MIXTURE_OPTIONS}"""
 
 
 @pytest.fixture(scope="module")

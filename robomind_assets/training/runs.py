@@ -1,6 +1,5 @@
 """`shuffle="runs"`: an order in which few runs are open at a time, and the pool that keeps their pictures meanwhile."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robomind_assets.dataset.runs import Runs, ranges
+from robomind_assets.dataset.spaces.chunk_statistics import GOLDEN_RATIO
 from robomind_assets.media.pool import PicturePool
 from robomind_assets.model.layout import Array
 
@@ -17,7 +17,6 @@ PLANNED_SHARE = 0.85
 FEWEST_OPEN_RUNS, MOST_OPEN_RUNS = 32, 2048
 # A worker takes several times as long over these samples as an object store takes to answer.
 SAMPLES_AHEAD = 96
-GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
