@@ -22,21 +22,6 @@ CAMERAS = ("front", "left_wrist", "right_wrist")
 JOINT_TOPICS = {"state": "/joint_states", "action": "/joint_commands"}
 JOINTS = [f"{side}_joint_{number}" for side in ("left", "right") for number in range(7)]
 FPS, JOINT_RATE = 30, 100
-# Scans and stores one dataset's episodes as a worker does, but in this process, so that its peak is a worker's.
-ONE_WORKER = """
-import sys
-from dataclasses import replace
-from robomind_assets import settings
-from robomind_assets.execution.context import open_build
-from robomind_assets.pipeline import episodes, frames, raw_files
-class Here:
-    workers = 1
-    def map(self, function, tasks): return ((task, function(task)) for task in tasks)
-    def expect_sources(self, paths): pass
-with open_build(settings.load(data=sys.argv[1], warehouse=sys.argv[2]), "bags") as build:
-    build = replace(build, engine=Here())
-    raw_files.list_raw_files(build), episodes.describe_episodes(build)
-    assert frames.store_frames(build).stored == 1"""
 
 
 def write_bag(path: Path, seed: int, seconds: int, jpegs: list[np.ndarray]) -> None:
@@ -138,11 +123,12 @@ def bags(scratch: Path, count: int, rounds: int) -> None:
 
 
 def long_bag(scratch: Path, minutes: int) -> None:
-    """The pictures are plain, to spare the disk. Only one is in memory at a time."""
+    """One worker does every stage. The pictures are plain, to spare the disk: only one is in memory at a time."""
     run(sys.executable, "-m", __spec__.name, "write-long", "--in", scratch, "--count", minutes)
-    cost = run(sys.executable, "-c", ONE_WORKER, scratch / "bags", scratch / "out")
+    build = (*ROBOMIND, "build", "--data", scratch / "bags", "--warehouse", scratch / "out")
+    cost = run(*build, "--workers", 1, ROBOMIND_CACHE=scratch / "cache")
     row = (minutes, f"{size(scratch / 'bags') / 1e9:.1f}", f"{cost.seconds:.1f}", f"{cost.peak_megabytes:.0f}")
-    print_table(("Minutes", "GB", "Seconds", "A worker's peak, MB"), [row])
+    print_table(("Minutes", "GB", "Seconds", "Largest process, MB"), [row])
 
 
 def demos(scratch: Path, most: int) -> None:

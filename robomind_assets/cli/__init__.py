@@ -2,9 +2,11 @@
 
 import importlib
 import io
+import os
 import sys
 
 from robomind_assets.cli.app import app, say
+from robomind_assets.execution.engines import SYSTEM_ALLOCATOR
 from robomind_assets.model.errors import RobomindError
 
 # Each module adds its commands to `app`, in the order of the help text.
@@ -25,6 +27,7 @@ for _commands in (
 
 
 def main() -> None:
+    os.environ.update(SYSTEM_ALLOCATOR)  # For the workers that are forked. Arrow reads it when it is imported.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Keys may hold any script, and the terminal may not.
     try:

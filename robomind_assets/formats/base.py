@@ -127,7 +127,7 @@ def signals_digest(frame_count: int, signals: Mapping[str, Array]) -> str:
     """Of the values of `identifying_signals`. Two files of one recording have the same."""
     digest = hashlib.sha256(str(frame_count).encode())
     for name in sorted(signals):
-        digest.update(signals[name].astype(np.float64).tobytes())
+        digest.update(np.ascontiguousarray(signals[name], np.float64))
     return digest.hexdigest()[:32]
 
 

@@ -14,6 +14,9 @@ TASK_SECONDS = 3600
 INHERITED = ("AWS_", "FSSPEC_", "GOOGLE_", "HF_", "ROBOMIND_")
 # Workers already fill the cores; libraries that start a thread per core in each would only contend.
 SINGLE_THREADED = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+# Arrow's own allocator cannot use what NumPy has freed, which adds 60 MB to a worker on an hour's episode.
+SYSTEM_ALLOCATOR = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+WORKER_ENVIRONMENT = SINGLE_THREADED | SYSTEM_ALLOCATOR
 
 
 @dataclass(frozen=True)

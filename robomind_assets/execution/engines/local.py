@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypeVar
 
 import loky
 
-from robomind_assets.execution.engines import INHERITED, SINGLE_THREADED, WorkerDied, with_deadline
+from robomind_assets.execution.engines import INHERITED, WORKER_ENVIRONMENT, WorkerDied, with_deadline
 from robomind_assets.imports import quick_imports
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class LocalEngine:
             timeout=IDLE_SECONDS,
             initializer=_start_worker,
             initargs=(os.getpid(),),
-            env=environment | SINGLE_THREADED | KEEP_LARGE_WORKERS,
+            env=environment | WORKER_ENVIRONMENT | KEEP_LARGE_WORKERS,
         )
 
     def _submit(self, function: Callable[[Any], Any], task: object) -> Future[Any]:

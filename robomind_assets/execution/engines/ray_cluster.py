@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from robomind_assets.execution.engines import SINGLE_THREADED
+from robomind_assets.execution.engines import WORKER_ENVIRONMENT
 from robomind_assets.imports import require
 from robomind_assets.model.errors import RobomindError
 
@@ -50,7 +50,7 @@ def connect(address: str | None, workers: int) -> bool:
 def confined() -> Iterator[None]:
     """A Ray started inside listens on loopback only, asks no cloud about this machine, and reports to no one."""
     constants = require("ray._private.ray_constants", "ray")
-    environment = SINGLE_THREADED | {
+    environment = WORKER_ENVIRONMENT | {
         "HOME": _home(),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",

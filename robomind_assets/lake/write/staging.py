@@ -1,6 +1,7 @@
 """Writing episodes into the files of a new group. This runs in workers; nothing is visible until it is committed."""
 
 import hashlib
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -52,9 +53,9 @@ class GroupWriter:
         for signal in layout.signals:
             column = columns.signal(signal, self._frames.vectors)
             self.add_values(column, columns.to_arrow(episode.signals[signal.name], column.type))
-        for array in layout.arrays:
-            column = columns.episode_array(array)
-            self.add_values(column, columns.in_first_rows(episode.arrays[array.name], column.type, frame_count))
+        for whole in layout.arrays:
+            column = columns.episode_array(whole)
+            self.add_values(column, columns.in_first_rows(episode.arrays[whole.name], column.type, frame_count))
         spans = [self.add_pictures(camera, episode.pictures[camera.key], frame_count) for camera in layout.cameras]
         return content_digest(layout, episode, spans, self._link)
 
@@ -137,7 +138,7 @@ def copy_ahead(table: Table, layout: Layout, episode: Episode) -> tuple[Episode,
 
 def _copy_pictures(blob: BlobFile, camera: Camera, stream: PictureStream) -> tuple[Array, Array]:
     """The pictures' spans in their source, and the checksums of what is stored."""
-    spans, checksums = [], []
+    spans, checksums = array("q"), array("q")  # An hour of tuples would take 20 MB a camera.
     for payload in stream.payloads:
         span = span_of(payload)
         data, checksum = None if payload is None else payload.data, span[2]
@@ -145,7 +146,7 @@ def _copy_pictures(blob: BlobFile, camera: Camera, stream: PictureStream) -> tup
             data = payloads.pack(payloads.raw_pixels(data, camera))
             checksum = payloads.checksum(data)
         blob.add(data)
-        spans.append(span)
+        spans.extend(span)
         checksums.append(checksum)
     return np.array(spans, np.int64).reshape(-1, 3), np.array(checksums, np.int64)
 
@@ -208,7 +209,7 @@ def span_of(payload: Payload | None) -> tuple[int, int, int]:
 
 
 def _survey(stream: PictureStream) -> Array:
-    return np.array([span_of(payload) for payload in stream.payloads], np.int64).reshape(-1, 3)
+    return np.fromiter(map(span_of, stream.payloads), np.dtype((np.int64, 3)))
 
 
 def content_digest(layout: Layout, episode: Episode, spans: list[Array], link: bool) -> str:
@@ -224,6 +225,6 @@ def content_digest(layout: Layout, episode: Episode, spans: list[Array], link: b
             digest.update(stream.track + ("/".join(stream.file.split("/")[-3:]).encode() if link else b""))
             spans[number] = spans[number] if link else spans[number][:, 1:]
     signals = [episode.signals[signal.name] for signal in layout.signals]
-    for values in (*signals, *(episode.arrays[array.name] for array in layout.arrays), *spans):
+    for values in (*signals, *(episode.arrays[whole.name] for whole in layout.arrays), *spans):
         digest.update(np.ascontiguousarray(values.astype(str) if values.dtype == object else values))
     return digest.hexdigest()[:32]
