@@ -25,10 +25,10 @@ def tensor(dtype, *shape, encoding="none"):
 
 
 def write(folder, shard, numbers):
-    """In DROID's layout. Episode 1 failed."""
+    """In DROID's layout, with Bridge's flags and placeholder. Episode 1 failed."""
     image = {"image": {"shape": {"dimensions": ["64", "112", "3"]}, "dtype": "uint8"}}
     joints, gripper = tensor("float64", 6, encoding="zlib"), tensor("float64", 1)
-    observation = group(wrist=image, joint_position=joints, gripper_position=gripper)
+    observation = group(wrist=image, absent=image, joint_position=joints, gripper_position=gripper)
     steps = group(observation=observation, action=tensor("float32", 6), language_instruction={"text": {}})
     features = group(steps={"sequence": {"feature": steps}}, episode_metadata=group(file_path={"text": {}}))
     (folder / "features.json").write_text(json.dumps(features))
@@ -39,6 +39,9 @@ def write(folder, shard, numbers):
         writer.write(
             {
                 "steps/observation/wrist": ([jpeg(picture(code)) for code in shown], "byte"),
+                "steps/observation/absent": ([jpeg(0 * picture(0))] * 4, "byte"),
+                "episode_metadata/has_wrist": (0, "int"),
+                "episode_metadata/has_absent": (0, "int"),
                 "steps/observation/joint_position": ([zlib.compress(np.float64(row) / 3) for row in values], "byte"),
                 "steps/observation/gripper_position": ([0.5] * 4, "float"),
                 "steps/action": (values.ravel().tolist(), "float"),
@@ -65,6 +68,7 @@ def test_splits_outcomes_encodings_and_damaged_shards(tmp_path):
         values = motion(number, codes(number, 4))
         assert (episode.labels.split, episode.labels.success) == ("val" if number == 2 else "train", number != 1)
         assert (episode.instruction, shown_codes(episode.pixels("wrist"))) == ("wipe", codes(number, 4))
+        assert (list(episode.payloads), episode.layout.skipped[-1]) == (["wrist"], "observation/absent")
         assert np.array_equal(episode.action, values)
         assert np.array_equal(episode.signals["observation/joint_position"], np.float64(values) / 3)
     (tmp_path / "features.json").write_text("{")
@@ -95,15 +99,12 @@ def test_the_real_bridge_dataset_builds_without_its_placeholder_cameras(tmp_path
     assert len(built["raw_files"].duplicates) == 25  # Its two shards are the same.
     data, episodes = project.open(), read_all(BRIDGE)
     loader = tfrecord.tfrecord_loader(str(next(BRIDGE.glob("*train.tfrecord*"))), None)
-    placeholders = 0
     for number, (row, record) in enumerate(zip(data.episodes().to_pylist(), loader, strict=True)):
         stored = data.episode(number)
         assert np.array_equal(stored["action"].ravel(), record["steps/action"])
         assert np.array_equal(stored["observation.state"].ravel(), record["steps/observation/state"])
         assert row["instruction"] == (bytes(record["steps/language_instruction"][0]).decode().strip() or None)
-        real = [f"image_{n}" for n in range(4) if record[f"episode_metadata/has_image_{n}"][0]]
-        assert row["cameras"] == [f"observation.images.{name}" for name in real]
+        real = ["image_0", "image_1", "image_2"]  # The fourth is black. `has_image_N` is false for all four.
+        assert row["cameras"] == real
         payloads = episodes[f"1.0.0/train-00000/{number}"].payloads
         assert payloads == {name: list(map(bytes, record[f"steps/observation/{name}"])) for name in real}
-        placeholders += 4 - len(real)
-    assert placeholders

@@ -24,6 +24,8 @@ from robomind_assets.settings import DatasetSettings
 __all__ = ["check", "describe", "find", "interpret", "labeller", "read"]
 
 ROW_NUMBERS = ()
+# Changes when the same record would be read differently, so that the next build reads it again.
+METHOD = "rlds@2"
 SHARD = re.compile(r".+-(?P<split>\w+)\.tfrecord-(?P<number>\d+)-of-\d+")
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 
@@ -49,7 +51,7 @@ def _raw_files(folder: str, prefix: str, names: Sequence[str], settings: Dataset
     features, *infos = storage.infos([f"{folder}/{name}" for name in (FEATURES, *names)], options)
     for shard, info in zip(filter(None, map(SHARD.fullmatch, names)), infos, strict=True):
         key, split = f"{prefix}/{shard['split']}-{shard['number']}", _split(shard["split"])
-        files, version, count = (f"/{shard[0]}", f"/{FEATURES}"), fingerprint([info, features]), 0
+        files, version, count = (f"/{shard[0]}", f"/{FEATURES}"), fingerprint([info, features], METHOD), 0
         try:
             with blaming_source():
                 for offset, length in records.places(f"{folder}/{shard[0]}", options):

@@ -48,15 +48,16 @@ def open_episode(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]
             skipped.append(name)
         elif feature.kind == "tensor" and not _holds_pixels(name, feature):
             (signals if is_step else arrays)[name] = _values(key, feature, record[key])
-        elif not is_step or _is_placeholder(name, record) or (feature.kind == "image" and feature.dtype == "float32"):
+        elif not is_step or (feature.kind == "image" and feature.dtype == "float32"):
             # TFDS writes the bytes of a float picture as the four channels of a PNG.
             skipped.append(name)
         else:
-            short = name.removeprefix("observation/")
-            samples = list(record[key].bytes_list.value) if feature.kind == "image" else None
-            (depth if "depth" in name.lower() or feature.dtype != "uint8" else cameras)[short] = (
-                _values(key, feature, record[key]) if samples is None else samples
-            )
+            short, stored = name.removeprefix("observation/"), record[key]
+            samples = list(stored.bytes_list.value) if feature.kind == "image" else _values(key, feature, stored)
+            if _is_placeholder(name, samples, record):
+                skipped.append(name)
+                continue
+            (depth if "depth" in name.lower() or feature.dtype != "uint8" else cameras)[short] = samples
             sources[short] = name
     said = next((name for name in (settings.instruction, *INSTRUCTIONS) if name and texts.get(name)), None)
     yield Recording(
@@ -80,9 +81,10 @@ def _holds_pixels(name: str, feature: Feature) -> bool:
     return is_colour or (len(feature.shape) > 1 and "depth" in name.lower())
 
 
-def _is_placeholder(name: str, record: Any) -> bool:
+def _is_placeholder(name: str, samples: list[bytes] | Array, record: Any) -> bool:
+    """The flag alone does not tell: BridgeData has it false for its real cameras too."""
     flag = record.get(f"episode_metadata/has_{name.rpartition('/')[2]}")
-    return flag is not None and not any(flag.int64_list.value)
+    return flag is not None and not any(flag.int64_list.value) and len(set(map(bytes, samples))) <= 1
 
 
 def _values(key: str, feature: Feature, stored: Any) -> Array:
