@@ -4,12 +4,17 @@ import json
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from robomind_assets import RobomindError
+from robomind_assets.cli import app
+from robomind_assets.dataset.lerobot.view import View
+from robomind_assets.training.lerobot import trainer
 from robomind_assets.training.lerobot.trainer import default_arguments, run_lerobot
-from tests import oracle
+from tests import lerobot_data, oracle
 from tests.factories import robomind
-from tests.lerobot_checks import curated
+from tests.lerobot_checks import curated, imported
+from tests.lerobot_data import DEPTH, TOP
 
 TINY_ACT = {
     "policy.device": "cpu",
@@ -57,6 +62,18 @@ def test_act_trains_with_workers_and_resumes_on_the_same_release(tmp_path):
     assert json.loads((model / "robomind_release.json").read_text()) == origin
 
 
+def test_an_imported_datasets_depth_is_trained_on_only_if_asked_for(tmp_path, monkeypatch):
+    source = lerobot_data.image_dataset(tmp_path / "source", (3,), cameras=[TOP], depth="uint16")
+    project, views = imported(source, tmp_path), []
+    monkeypatch.setattr(trainer, "train", lambda view, *others: views.append(view))
+    for options in ([], ["--depth"]):
+        done = CliRunner().invoke(app, ["train", "--warehouse", str(project.warehouse), *options])
+        assert done.exit_code == 0, done.output
+    assert [view.meta.camera_keys for view in views] == [[TOP], [TOP, DEPTH]]
+    assert views[0].meta.features.keys() == project.open().lerobot().features.keys() - {DEPTH}
+    assert View.reopen(json.loads(json.dumps(views[0].origin))).meta.camera_keys == [TOP]
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("mistake", "message"),
@@ -75,7 +92,7 @@ def test_a_mistake_in_lerobots_arguments_is_one_message(mistake, message):
 
 def test_nothing_is_uploaded_unless_asked():
     def defaults(*arguments):
-        return dict(each[2:].split("=") for each in default_arguments(arguments))
+        return dict(option[2:].split("=") for option in default_arguments(arguments))
 
     private = {"policy.push_to_hub": "false", "trackio.enable": "false", "trackio.push_to_hub": "false"}
     assert defaults() == private | {"policy.type": "act"}

@@ -110,7 +110,8 @@ def train(
     if origin:
         view = View.reopen(origin, options)
     else:
-        view = View(source, options, "train", where=where, signals_in_state=True, **choices)
+        # Most policies, ACT among them, take no one-channel pictures.
+        view = View(source, options, "train", where=where, signals_in_state=True, **choices).without_unasked_depth()
     require("torch", "lerobot")
     size = f"{count(len(view.positions), 'episode')} at {_rate(view.fps, view.fps_assumed)}"
     say(f"Training on {view.release.dataset} {view.release.name}: {size}", err=True)

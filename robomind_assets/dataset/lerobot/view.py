@@ -78,6 +78,15 @@ class View:
     def of_split(self, split: str) -> "View":
         return self if split == self.split else View(self.release, self.storage_options, split, **vars(self.choices))
 
+    def without_unasked_depth(self) -> "View":
+        """An imported dataset shows its depth unless cameras are chosen, so this chooses the default ones."""
+        offered = self.store.columns
+        shown = (offered.cameras[column] for column in self.columns.values() if column in offered.cameras)
+        if self.choices.depth or all(camera.kind == "colour" for camera in shown):
+            return self
+        choices = vars(self.choices) | {"cameras": offered.default_cameras}
+        return View(self.release, self.storage_options, self.split, **choices)
+
     @cached_property
     def timeline(self) -> Timeline:
         timeline = Timeline(self.store, self.fps, RATE_TOLERANCE)
@@ -157,15 +166,15 @@ class View:
         return self._of_episodes("episode_index")
 
     def read(self, rows: Mapping[str, Array], allocate: Allocate) -> Read:
-        stored = {self.columns[key]: self._steps(each) for key, each in rows.items() if key in self.columns}
+        stored = {self.columns[key]: self._steps(indices) for key, indices in rows.items() if key in self.columns}
         read: dict[str, Any] = self.timeline.read(stored, allocate)
         if STATE in rows and self.state_signals:
             steps = stored[column := self.columns[STATE]]
             parts = [read[column], *(self.timeline.values(signal, steps) for signal in self.state_signals)]
             read[column] = np.concatenate([part.reshape(*steps.shape, -1) for part in parts], -1, dtype=np.float32)
         return {
-            key: self._shaped(key, each, read) if key in self.columns else self._control(key, each)
-            for key, each in rows.items()
+            key: self._shaped(key, indices, read) if key in self.columns else self._control(key, indices)
+            for key, indices in rows.items()
         }
 
     def values(self, key: str, indices: Array) -> Array:

@@ -107,10 +107,8 @@ class ReleaseSource:
         middles, scales = {}, {}
         for key in names:
             mode = modes.get("STATE" if key == STATE else "ACTION", "IDENTITY")
-            mode, own = (
-                getattr(mode, "value", mode),
-                {name: np.ravel(values) for name, values in statistics[key].items()},
-            )
+            mode = getattr(mode, "value", mode)
+            own = {name: np.ravel(values) for name, values in statistics[key].items()}
             middle, scale = own["mean"], own["std"] + LEROBOT_EPSILON
             if mode in RANGES:
                 low, high = (own[name] for name in RANGES[mode])
