@@ -277,6 +277,12 @@ def test_a_camera_with_a_damaged_picture_keeps_its_bytes(pair):
     assert release.clip(2, WRIST).camera.is_video
 
 
+def test_a_camera_too_large_for_h264_keeps_its_bytes(project):
+    path = project.add("a", frames=2, size=(16386, 2), cameras=["camera_front"], depth=False)
+    build(project, compact=True)
+    np.testing.assert_array_equal(stored(project)[1], oracle.colour(path, "camera_front", 1).transpose(1, 2, 0))
+
+
 def test_windows_renditions_and_mixtures_read_it(pair):
     pytest.importorskip("torch")
     exact, compact, _ = pair

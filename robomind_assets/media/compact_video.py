@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 NOMINAL_RATE = 30
 # No B-frames, lookahead, arithmetic coding or deblocking. Packets and parameters are framed as an MP4 holds them.
 OPTIONS = {"preset": "ultrafast", "tune": "fastdecode,zerolatency", "x264-params": "annexb=0:scenecut=0"}
+LONGEST_SIDE = 16384  # x264 refuses more.
 # A prime, so that the frames whose error is measured fall at every distance from a keyframe.
 MEASURE_EVERY = 37
 BRIGHTNESS_ROW_STEP = 8

@@ -9,7 +9,7 @@ import numpy as np
 from robomind_assets.execution.engines import extend_deadline
 from robomind_assets.lake.write import staging
 from robomind_assets.media import payloads
-from robomind_assets.media.compact_video import CompactEncoder
+from robomind_assets.media.compact_video import LONGEST_SIDE, CompactEncoder
 from robomind_assets.media.payloads import Bytes
 from robomind_assets.model.compaction import LOSSLESS_FILES, Compaction
 from robomind_assets.model.layout import Array, Camera, Episode, Layout, Payload, PictureStream
@@ -20,7 +20,7 @@ FRAMES_PER_DEADLINE = 1024
 
 
 class NotEncodable(Exception):
-    """A picture is missing or does not decode. Video cannot say so, so the camera is stored as it is."""
+    """A picture is missing, does not decode or is too large for H.264, so the camera is stored as it is."""
 
     def __init__(self, camera_key: str) -> None:
         super().__init__(camera_key)
@@ -61,6 +61,8 @@ class Compactor:
 
     def _stream(self, camera: Camera) -> PictureStream:
         stream = self._streams[camera.key]
+        if camera.original and max(camera.size) > LONGEST_SIDE:
+            return PictureStream(stream.file, _refused(camera))
         if camera.original:
             encoder = CompactEncoder(camera, self._frame_count, self._plan.settings)
             return PictureStream(stream.file, self._packets(camera, encoder), encoder.track.to_bytes())
@@ -88,6 +90,12 @@ class Compactor:
             yield Payload(packet)
         self._brightness[camera.key] = np.array(encoder.brightness)
         self._squared_errors += encoder.squared_errors
+
+
+def _refused(camera: Camera) -> Iterator[Payload]:
+    """Fails only when it is read, which is where writers expect `NotEncodable`."""
+    yield from ()
+    raise NotEncodable(camera.key)
 
 
 def packed_depth(data: Bytes, camera: Camera) -> Bytes:
