@@ -98,7 +98,7 @@ def assert_holds(project, paths, release=None):
     assert data.episodes()["episode_key"].to_pylist() == [project.key(path) for path in paths]
     frames = read(project, "frames", data.release)
     pictures = [frames[name] for name in (PICTURE, f"{PICTURE}_link") if name in frames.column_names]
-    assert pa.compute.coalesce(*pictures).to_pylist() == [each for path in paths for each in jpegs(path)]
+    assert pa.compute.coalesce(*pictures).to_pylist() == [jpeg for path in paths for jpeg in jpegs(path)]
     actions = [oracle.action(path) for path in paths]
     assert np.array_equal(frames["action"].to_pylist(), np.concatenate(actions))
     oracle.assert_statistics(data.statistics()["action"], actions)

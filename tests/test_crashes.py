@@ -1,6 +1,6 @@
 """Builds that are killed, starved or fed a changing file lose one step at most, and the next ends as a clean one does.
 
-KILLS=100 kills that many builds, and KILL_SEED=N at other moments.
+KILLS=100 kills that many builds and 40 compact ones, and KILL_SEED=N at other moments.
 """
 
 import json
@@ -14,7 +14,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,22 +41,43 @@ TARGETS = [
     "episode_quality",
     "raw_files",
 ]
+# "compact_stored" is the part of `frames` that compacts copies. The rest of it compacts sources.
+COMPACT_TARGETS = [
+    ("later", "compact_stored"),
+    ("later", "frames"),
+    ("first", "frames"),
+    ("later", "compact_stored"),
+    ("later", "gc"),
+    ("later", "renditions"),
+    ("later", "release"),
+]
 
 
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
-    """A warehouse at v2 whose sources have since been changed, removed and added to, and how a clean build ends."""
+    """`story(when, compact)` is a warehouse, and how a clean build of it ends.
+
+    The "first" is empty. The "later" one is a copy at v2, whose sources have since been changed, removed and added to.
+    """
     before = Project(tmp_path_factory.mktemp("story"))
     before.configure('renditions = ["8x8"]')
     add(before, "a"), add(before, "b")
     before.build()
-    gone = add(before, "c")
+    gone, _ = add(before, "c"), add(before, "f")
     before.build()
     gone.unlink()
     add(before, "b", seed=1), add(before, "d"), add(before, "e")
-    empty = clone(before, before.root / "empty")
-    shutil.rmtree(empty.warehouse)
-    return {"later": _told(before, ["v1", "v2"]), "first": _told(empty, [])}
+
+    @cache
+    def tell(when, compact=False):
+        start = clone(before, tmp_path_factory.mktemp(when))
+        if compact:
+            start.configure('renditions = ["8x8"]\ncompact = true')
+        if when == "first":
+            shutil.rmtree(start.warehouse)
+        return _told(start, releases(start))
+
+    return tell
 
 
 def _told(start, published):
@@ -84,14 +105,15 @@ def _build_and_collect(project, doom):
                 if not doom[2]:
                     kill.join()
 
-    def run_watched(session, asset, *arguments, run=Session.run):
+    def watched(name, function, *arguments):
         nonlocal stage
-        stage = asset
-        result = run(session, asset, *arguments)
-        stage = None
+        outer, stage = stage, name
+        result = function(*arguments)
+        stage = outer
         return result
 
-    Session.run = run_watched
+    Session.run = lambda session, asset, *others, run=Session.run: watched(asset, run, session, asset, *others)
+    frames_stage.compact_stored = partial(watched, "compact_stored", frames_stage.compact_stored)
     sys.addaudithook(watch)
     project.build(commit_seconds=0, prune=True, workers=1)
     stage = "gc"
@@ -125,11 +147,9 @@ def assert_survives(project, told):
     left = tuple(len(final["episodes"]) - done for done in _committed(project, final))
 
     results = project.build(prune=True)
-    assert left == (
-        results["frames"].stored,
-        results["canonical_actions"].updated,
-        results["renditions"].updated,
-    )
+    done = results["frames"].stored, results["canonical_actions"].updated, results["renditions"].updated
+    # A copy that is compacted takes its actions and renditions with it.
+    assert left == tuple(count + results["frames"].compacted for count in done)
     assert (releases(project)[-1], results["release"].new) == (told.last, told.last not in published)
     faults.gc(project)
     faults.assert_no_orphans(project)
@@ -139,15 +159,29 @@ def assert_survives(project, told):
 
 @pytest.mark.parametrize("round", range(KILLS))
 def test_kill_9(story, tmp_path, round):
-    chance, stage = random.Random(f"{SEED} {round}"), TARGETS[round % len(TARGETS)]
-    told = story["first" if round % 4 == 3 else "later"]
-    project = clone(told.start, tmp_path)
+    _kill_and_resume(story("first" if round % 4 == 3 else "later"), TARGETS[round % len(TARGETS)], round, tmp_path)
+
+
+@pytest.mark.parametrize("round", range(KILLS * 2 // 5))
+def test_kill_9_while_compacting(story, tmp_path, round):
+    when, stage = COMPACT_TARGETS[round % len(COMPACT_TARGETS)]
+    project = _kill_and_resume(story(when, compact=True), stage, round, tmp_path)
+    faults.gc(project, *releases(project)[:-1])
+    faults.assert_no_orphans(project)
+    assert [row.streams.cameras[0].is_video for row in project.open().source.rows()] == [True] * 5
+    originals = [faults.jpegs(path)[0] for path in project.data.rglob("*.hdf5")]
+    assert not any(jpeg in blob.read_bytes() for blob in project.files("*.blob") for jpeg in originals)
+
+
+def _kill_and_resume(told, stage, round, folder):
+    chance, project = random.Random(f"{SEED} {round}"), clone(told.start, folder)
     delay = chance.choice([0, chance.uniform(0, 0.03)])
     doom = stage, chance.randint(1, told.writes[stage]), delay, chance.random() < 0.5
     assert faults.in_victim(_build_and_collect, project, doom) == -signal.SIGKILL
     if chance.random() < 0.3 and releases(project):
         faults.gc(project)
     assert_survives(project, told)
+    return project
 
 
 @contextmanager
@@ -170,9 +204,9 @@ def _build_without_room(project, largest_file):
         project.build(commit_seconds=0, prune=True, workers=1)
 
 
-@pytest.mark.parametrize("share", [float(each) for each in os.environ.get("DISK_SHARES", "0.3 0.8").split()])
+@pytest.mark.parametrize("share", list(map(float, os.environ.get("DISK_SHARES", "0.3 0.8").split())))
 def test_a_full_disk(story, tmp_path, share):
-    told = story["later"]
+    told = story("later")
     with small_disk(tmp_path) as mounted:
         project = clone(told.start, tmp_path)
         ballast = tmp_path / "ballast"
@@ -248,7 +282,7 @@ def test_a_worker_that_dies_inside_hdf5(project):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names descriptors through /proc")
 def test_a_commit_appears_only_after_what_it_names_is_on_disk(story, tmp_path, monkeypatch):
-    project = clone(story["later"].start, tmp_path)
+    project = clone(story("later").start, tmp_path)
     old, log = set(project.files()), []
     fsync = os.fsync
 
@@ -272,6 +306,6 @@ def test_a_commit_appears_only_after_what_it_names_is_on_disk(story, tmp_path, m
     written = {path for path in set(project.files()) - old if path.parent.name in ("snapshot", "tag", "schema")}
     assert written <= {target for _, target, _ in commits}
     for at, target, needed in commits:
-        assert needed <= {each[1] for each in log[:at] if each[0] == "synced"}, target
+        assert needed <= {event[1] for event in log[:at] if event[0] == "synced"}, target
         assert log[at + 1] == ("synced", target.parent)
     assert commits[-1][1] == faults.folder(project, "releases") / "tag" / "tag-v3"
