@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 import tarfile
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -75,10 +76,13 @@ def following(random: np.random.Generator, leader: Array) -> Array:
 
 
 def write_sample(root: Path) -> None:
-    """Write each dataset that is not there yet."""
+    """Write each dataset that is not there yet. It appears only when whole, so an interrupted run leaves no part."""
+    root.mkdir(parents=True, exist_ok=True)
     for dataset, write in {AGILEX: _write_agilex, FRANKA: _write_franka_archive, ALOHA: _write_aloha}.items():
         if not (root / dataset).exists():
-            write(root)
+            with TemporaryDirectory(dir=root.parent) as scratch:
+                write(Path(scratch))
+                shutil.move(Path(scratch, dataset), root)
     if not (instructions := root / "RoboMIND_v1_2_instr.csv").exists():
         _write_instructions(instructions)
 
