@@ -10,6 +10,7 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
+from dagster._core.execution.backfill import PartitionBackfill
 
 import robomind_assets as rm
 from robomind_assets import settings
@@ -188,6 +189,28 @@ def test_materialize_all_builds_a_release_and_its_report_and_nothing_slow(projec
 
     folder = shown(materialize(project, "*lerobot_export"), "lerobot_export")["path"]
     assert Path(folder, "meta", "info.json").exists()
+
+
+@pytest.mark.filterwarnings("ignore:Function `AssetSelection.sources`:DeprecationWarning")
+@pytest.mark.parametrize("selection", ["*", "*lab/lerobot_export"])
+def test_a_backfill_waits_only_for_what_its_runs_materialize(project, selection):
+    project.add("a", size=(32, 32))
+    lab = rm.definitions(key_prefix="lab", data=project.data, warehouse=project.warehouse, workers=1)
+    graph = lab.resolve_asset_graph()
+    selected = list(dg.AssetSelection.from_string(selection).resolve(graph))
+    with dg.DagsterInstance.ephemeral() as instance:
+        instance.add_dynamic_partitions(f"lab_{partitions.NAME}", [AGILEX])
+        instance.add_backfill(
+            PartitionBackfill.from_asset_partitions(
+                "all", graph, [AGILEX], selected, time.time(), {}, instance, False, None, None, None
+            )
+        )
+        options = {"resources": lab.resources, "instance": instance, "tags": {"dagster/backfill": "all"}}
+        run = dg.materialize_to_memory(lab.assets, partition_key=AGILEX, selection=selected, **options)
+        # Dagster's daemon fails a backfill that has any other target.
+        targets = instance.get_backfill("all").get_asset_backfill_data(graph).target_subset.asset_keys
+    assert {key.to_user_string() for key in targets} == materialized(run)
+    assert ("lab/lerobot_export" in materialized(run)) == (selection != "*")
 
 
 def test_two_warehouses_share_a_project_with_own_assets_under_their_prefixes(project):

@@ -9,7 +9,7 @@ from typing import Any
 
 import dagster as dg
 
-from robomind_assets.defs import metadata, partitions
+from robomind_assets.defs import backfills, metadata, partitions
 from robomind_assets.defs.declaration import DatasetAsset
 from robomind_assets.model.errors import RobomindError, unknown
 
@@ -91,7 +91,9 @@ class Graph:
             can_subset=asset.optional and bool(checks),
         )
         def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
-            if asset.on_request and self._selects_everything(context):
+            left_out = self._left_out(context)
+            backfills.leave_out(context, left_out)
+            if key in left_out:
                 context.log.info(f'"Materialize all" leaves out {asset.name}. Select it alone to materialize it.')
                 return
             config = [asset.config(**context.op_execution_context.op_config)] if asset.config else []
@@ -106,6 +108,8 @@ class Graph:
 
         return compute
 
-    def _selects_everything(self, context: dg.AssetExecutionContext) -> bool:
-        everything = {self.key(asset.name) for asset in self.declared if asset.on_request} | {self.key("release")}
-        return everything <= context.job_def.asset_layer.selected_asset_keys
+    def _left_out(self, context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
+        """The assets that are made on request, if the run selects all of them and the release."""
+        on_request = {self.key(asset.name) for asset in self.declared if asset.on_request}
+        everything = on_request | {self.key("release")}
+        return on_request if everything <= context.job_def.asset_layer.selected_asset_keys else set()
