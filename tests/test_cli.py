@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
+from robomind_assets.cli import app
 from tests.factories import AGILEX, Project, robomind
 
 
@@ -44,6 +45,35 @@ def test_two_days_of_building(project):
     (report,) = json.loads(robomind("status", AGILEX, "--json", env=places).stdout)
     assert [each["name"] for each in report["releases"]] == ["v1", "v2"]
     assert report["size_bytes"] == sum(path.stat().st_size for path in project.files() if AGILEX in str(path))
+
+
+def test_a_wrong_name_or_folder_is_not_blamed_on_the_data_folder(project, monkeypatch, capsys):
+    def run(*arguments):
+        app(list(arguments), standalone_mode=False)
+        return capsys.readouterr()
+
+    def refused(message, *arguments):
+        with pytest.raises(rm.RobomindError, match=message):
+            run(*arguments)
+
+    monkeypatch.chdir(project.root)
+    monkeypatch.setattr("robomind_assets.cli.build.start_workers", lambda settings: None)  # It would fork pytest.
+    project.add("a")
+    project.config.write_text("[datasets.agilex]\nfps = 30\n[mixtures.both]\ndatasets = ['h5_agilex']")
+    assert f"meant for {AGILEX}, write [datasets.{AGILEX}]" in run("build", AGILEX, "--data", "data").err
+    refused(f"Did you mean '{AGILEX}'", "build", "h5_agilex")
+    refused(rf"Did you mean '{AGILEX}'.*under \[mixtures.both\]", "build", "both")
+    refused("Run `robomind build both`", "status", "both")
+
+    project.configure("fps = 30", f"[mixtures.both]\ndatasets = ['{AGILEX}']\nhorizon = 2\nimage_size = '32x32'")
+    built = run("build", "both")
+    assert "1 with other renditions" in built.out
+    assert "no effect" not in built.err
+    refused("Did you mean 'both'", "status", "boht")
+    (project.root / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    refused("or pass --warehouse", "build", AGILEX)
+    refused("name that file with --config", "build", "both", "--warehouse", "../warehouse")
 
 
 def test_errors_are_one_line(project):

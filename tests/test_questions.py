@@ -142,4 +142,4 @@ def test_the_commands_print_rows_and_hours(made):
     fps = made.open().episodes()["fps"][0].as_py()
     hours = json.loads(command(made, "status", "--json"))[0]["hours"]
     assert hours == pytest.approx({"pick": 20 / fps / 3600, "wipe": 10 / fps / 3600})
-    assert re.search(r"Hours to train on: \S+\n +\S+  pick\n +\S+  wipe", command(made, "status"))
+    assert re.search(r"Hours of train and val: \S+\n +\S+  pick\n +\S+  wipe", command(made, "status"))

@@ -31,6 +31,12 @@ def test_arguments_beat_the_environment_which_beats_the_file(tmp_path, monkeypat
         ("[datasets.a]\nrenditions = 224", r"renditions: Input should be a list in \[brackets\]"),
         ("[datasets.a.curation]\nexclude = [2, 5]", r'exclude_where = "episode_index IN \(2, 5\)"'),
         ("data = raw", r"is not valid TOML: .*line 1"),
+        ("[datasets.a]\n[datasets.a]", r"line 2.*Write each heading and key once"),
+        ("[datasets.a]\nfps = 30\nfps = 50\n", r"line 3.*Write each heading and key once"),
+        ("fps = 30", r"it belongs under \[datasets.NAME\] or under \[mixtures.NAME\]$"),
+        ("[datasets.a]\ntrim_idle = true", r"it belongs under \[datasets.NAME.curation\]$"),
+        ('[datasets.a]\nwarehouse = "x"', "it belongs above the first heading$"),
+        ("[cups]\nfps = 30", r"a dataset's is written \[datasets.cups\]"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_key(tmp_path, text, message):

@@ -22,8 +22,11 @@ from robomind_assets.cli.app import (
     counts,
     for_each_dataset,
     load_settings,
+    say,
     start_workers,
 )
+from robomind_assets.cli.names import refuse_unbuildable, unused_tables
+from robomind_assets.cli.status import changes
 from robomind_assets.imports import quick_imports
 
 if TYPE_CHECKING:
@@ -90,10 +93,18 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
     with quick_imports():
         from robomind_assets.building import Builder, datasets_to_build
         from robomind_assets.cli.progress import Bars
+        from robomind_assets.formats import NoSources
 
-    names = datasets_to_build(settings, datasets)
+    try:
+        names = datasets_to_build(settings, datasets)
+    except NoSources:
+        if not settings.data:
+            refuse_unbuildable(settings, datasets)
+        raise
     summary, builder = partial(_summary, settings.warehouse), Builder(settings)
     for_each_dataset(names, lambda name: builder(name, Bars(name)), summary, json)
+    for note in unused_tables(settings, names):
+        say(note, err=True)
 
 
 def _summary(warehouse: str, built: "Built") -> str:
@@ -114,7 +125,7 @@ def _summary(warehouse: str, built: "Built") -> str:
     if built.new and (since := differences.since_previous(Release(warehouse, built.dataset, built.release))):
         previous, difference = since
         newly_rejected = difference.rejected
-        changed = {way: len(keys) for way, keys in vars(difference).items()}
+        changed = {way: len(keys) for way, keys in changes(difference).items()}
         lines.append(f"  Since {previous}: {counts(changed) if any(changed.values()) else 'the same episodes'}")
     which = f"{built.dataset}{_warehouse_option(warehouse)}"
     facts = {

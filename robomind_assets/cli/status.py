@@ -6,12 +6,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from robomind_assets.cli.app import Config, Datasets, Json, Warehouse, app, count, counts, load_settings, say, say_json
+from robomind_assets.cli.names import refuse_unbuilt
 
 if TYPE_CHECKING:
+    from robomind_assets.lake.read.differences import Difference
     from robomind_assets.maintenance.status import MixtureStatus, Status
 
 MOST_RELEASES_SHOWN, MOST_TASKS_SHOWN = 5, 10
 FINDINGS_EXIT_CODE = 3
+# The fields of a `Difference` whose names would mislead: no stored picture is ever resized, for instance.
+CHANGE_WORDS = {
+    "reinterpreted": "read with other settings",
+    "rederived": "with other derived columns",
+    "resized": "with other renditions",
+    "rechecked": "with other findings",
+}
 
 
 @app.command()
@@ -33,7 +42,9 @@ def status(
     from robomind_assets.maintenance.status import mixture_status
     from robomind_assets.maintenance.status import status as status_of
 
-    location = load_settings(config, warehouse=warehouse).warehouse
+    settings = load_settings(config, warehouse=warehouse)
+    refuse_unbuilt(settings, datasets or ())
+    location = settings.warehouse
     mixtures = [name for name in paths.mixture_names(location) if not datasets or name in datasets]
     others = [name for name in datasets or () if name not in mixtures]
     names = paths.built_datasets(location, others) if others or not datasets else []
@@ -57,6 +68,10 @@ def assumed_rate(dataset: str, fps: float) -> str:
         f"{fps:g} Hz is assumed, since the files state none. "
         f"Put the real one under {heading(dataset)} in robomind.toml: fps = {fps:g}"
     )
+
+
+def changes(difference: "Difference") -> dict[str, list[str]]:
+    return {CHANGE_WORDS.get(kind, kind): keys for kind, keys in vars(difference).items()}
 
 
 def mixture_lines(members: Sequence[Mapping[str, Any]]) -> Iterator[str]:
@@ -91,7 +106,7 @@ def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iter
         yield f"  {release.name}  {when} UTC  {count(release.episodes, 'episode')}, {count(release.frames, 'frame')}"
     left_out = {"failed": found.failed, "excluded": found.excluded, "without a usual camera": found.lacking_cameras}
     yield f"  Episodes to train on: {counts(found.splits)}"
-    yield f"  Hours to train on: {_hours(sum(found.hours.values()))}"
+    yield f"  Hours of train and val: {_hours(sum(found.hours.values()))}"
     yield from (f"    {_hours(hours):>8}  {task}" for task, hours in list(found.hours.items())[:MOST_TASKS_SHOWN])
     if (hidden := len(found.hours) - MOST_TASKS_SHOWN) > 0:
         yield f"    ({count(hidden, 'more task')}; --json lists them)"
@@ -103,6 +118,6 @@ def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iter
     for key, reason in found.rejected.items() if list_rejected else ():
         yield from (f"  Rejected {key}", f"    {reason}")
     if found.compared and found.difference:
-        changes = vars(found.difference)
-        yield f"  From {' to '.join(found.compared)}: {counts({kind: len(keys) for kind, keys in changes.items()})}"
-        yield from (f"    {kind}  {key}" for kind, keys in changes.items() for key in keys if list_differences)
+        changed = changes(found.difference)
+        yield f"  From {' to '.join(found.compared)}: {counts({kind: len(keys) for kind, keys in changed.items()})}"
+        yield from (f"    {kind}  {key}" for kind, keys in changed.items() for key in keys if list_differences)

@@ -24,7 +24,7 @@ from robomind_assets import storage
 from robomind_assets.model.compaction import CompactSettings
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import EMBEDDING, FINDING_KINDS
-from robomind_assets.settings.base import ONE_OR_MORE, Section, Side, Size, Strings, one_of, parse_size
+from robomind_assets.settings.base import ONE_OR_MORE, Section, Side, Size, Strings, UnknownKey, one_of, parse_size
 from robomind_assets.settings.benchmark import Benchmark
 from robomind_assets.settings.curation import Curation
 from robomind_assets.settings.mixture import MixtureSettings
@@ -200,6 +200,15 @@ class Settings(Section):
         return self.datasets.get(name) or DatasetSettings()
 
 
+PLACES: dict[str, type[Section]] = {
+    "above the first heading": Settings,
+    "under [datasets.NAME]": DatasetSettings,
+    "under [datasets.NAME.curation]": Curation,
+    "under [datasets.NAME.quality]": Quality,
+    "under [mixtures.NAME]": MixtureSettings,
+}
+
+
 def load(config: str | os.PathLike[str] | None = None, **arguments: Any) -> Settings:
     """The settings in force, with absolute locations. Arguments that are None do not count."""
     given = {key: os.environ.get(f"ROBOMIND_{key.upper()}") for key in ("data", "warehouse")}
@@ -278,17 +287,30 @@ def _read(file: Path) -> Settings:
     try:
         return _validate(tomllib.loads(file.read_text(encoding="utf-8-sig")), str(file))
     except tomllib.TOMLDecodeError as error:
-        raise RobomindError(f"{file} is not valid TOML: {error}. Quote text, and write true in lower case.") from error
+        repeated = str(error).startswith(("Cannot declare", "Cannot overwrite"))
+        remedy = "Write each heading and key once" if repeated else "Quote text, and write true in lower case"
+        raise RobomindError(f"{file} is not valid TOML: {error}. {remedy}.") from error
     except (OSError, UnicodeError) as error:
         raise RobomindError(f"{file} cannot be read: {error}. Check its path, and save it as UTF-8.") from error
+
+
+def _problem(error: Mapping[str, Any]) -> str:
+    """A key that is right but in the wrong table is told its place."""
+    message: str = error["msg"].removeprefix("Value error, ")
+    cause = error.get("ctx", {}).get("error")
+    if not isinstance(cause, UnknownKey):
+        return message
+    if places := " or ".join(place for place, section in PLACES.items() if cause.key in section.model_fields):
+        nearest = f"{message} If not," if message.endswith("?") else f"unknown key {cause.key!r} here;"
+        return f"{nearest} it belongs {places}"
+    if not error["loc"] and isinstance(error["input"][cause.key], dict) and not message.endswith("?"):
+        return f"unknown table [{cause.key}]; a dataset's is written {heading(cause.key)}"
+    return message
 
 
 def _validate(table: dict[str, Any], origin: str) -> Settings:
     try:
         return Settings.model_validate(table)
     except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, each['loc'])) or 'top level'}: {each['msg'].removeprefix('Value error, ')}"
-            for each in error.errors()
-        )
+        problems = (f"{'.'.join(map(str, each['loc'])) or 'top level'}: {_problem(each)}" for each in error.errors())
         raise RobomindError(f"{origin}: {'; '.join(problems).replace('valid tuple', 'list in [brackets]')}") from None

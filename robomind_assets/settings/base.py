@@ -31,6 +31,12 @@ def one_of(kind: str, name: str, known: Collection[str]) -> str:
     return name
 
 
+class UnknownKey(ValueError):
+    def __init__(self, message: str, key: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
 class Section(BaseModel):
     """A table of settings that refuses a key it does not know, naming the nearest right one."""
 
@@ -40,5 +46,8 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
-            one_of("key", key, cls.model_fields)
+            try:
+                one_of("key", key, cls.model_fields)
+            except ValueError as error:
+                raise UnknownKey(str(error), key) from None
         return table
