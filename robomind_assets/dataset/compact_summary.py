@@ -14,7 +14,7 @@ from robomind_assets.model.records import ReleasedEpisode
 class CompactSummary:
     """The episodes that were compacted under one set of settings. PSNR is in dB, and is taken for each episode.
 
-    `with_exact_camera` counts those with a camera that was stored as it is, since a picture is missing or damaged.
+    `with_exact_camera` counts those with a camera that was stored as it is, since it could not be encoded.
     """
 
     settings: dict[str, Any]
@@ -28,7 +28,9 @@ class CompactSummary:
         if self.median_psnr and self.lowest_psnr:
             parts.append(f"PSNR {self.median_psnr:.1f} dB, lowest {self.lowest_psnr:.1f}")
         if self.with_exact_camera:
-            parts.append(f"{self.with_exact_camera:,} with a camera kept exact, for a missing or damaged picture")
+            parts.append(
+                f"{self.with_exact_camera:,} with a camera kept exact, as a picture is missing, damaged or too large"
+            )
         return "; ".join(parts)
 
 
