@@ -15,7 +15,7 @@ from robomind_assets.execution import stored_settings
 from robomind_assets.execution.context import warehouse_errors
 from robomind_assets.execution.progress import Progress
 from robomind_assets.lake import paths
-from robomind_assets.model.errors import RobomindError
+from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.records import EpisodeRow
 from robomind_assets.settings import Settings
 
@@ -62,10 +62,13 @@ def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
     """Datasets, and then mixtures. A mixture that is named brings its datasets."""
     mixtures = [name for name in settings.mixtures if name in named or not named]
     members = [member for name in mixtures if named for member in settings.mixtures[name].datasets]
-    return [
-        *_datasets(settings, list(dict.fromkeys([*(name for name in named if name not in mixtures), *members]))),
-        *mixtures,
-    ]
+    wanted = dict.fromkeys([*(name for name in named if name not in mixtures), *members])
+    try:
+        return [*_datasets(settings, list(wanted)), *mixtures]
+    except formats.NoSources:
+        if not settings.data:
+            _refuse_unbuildable(settings, named)
+        raise
 
 
 def _datasets(settings: Settings, named: Sequence[str]) -> list[str]:
@@ -80,6 +83,28 @@ def _datasets(settings: Settings, named: Sequence[str]) -> list[str]:
         if "/" in name or (not settings.data and name not in settings.datasets and Path(name).is_dir()):
             raise RobomindError(f"{name} is a folder, not a dataset's name. Write --data {shlex.quote(name)}")
     return formats.dataset_names(stored_settings.for_discovery(settings), named)
+
+
+def _refuse_unbuildable(settings: Settings, names: Sequence[str]) -> None:
+    """For a build with no data folder, which can only build again what the warehouse holds."""
+    built = paths.dataset_names(settings.warehouse)
+    for name in names:
+        if name in settings.mixtures:
+            for member in settings.mixtures[name].datasets:
+                if built and member not in built:
+                    raise unknown("dataset", member, built, f"Correct it under [mixtures.{name}], or pass its --data.")
+        elif paths.is_mixture(settings.warehouse, name):
+            raise RobomindError(
+                f"{name} is a mixture, and no [mixtures.{name}] table was found. "
+                "Run this in the folder of its robomind.toml, or name that file with --config."
+            )
+        elif not built:
+            raise RobomindError(
+                f"The warehouse {settings.warehouse} does not hold {name}. If you have built it, run this in the same "
+                "folder as then, or pass --warehouse. For its first build, pass --data."
+            )
+        elif name not in built:
+            raise unknown("dataset", name, [*built, *settings.mixtures], "For a new dataset, pass --data.")
 
 
 class Builder:

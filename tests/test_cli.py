@@ -73,6 +73,10 @@ def test_a_wrong_name_or_folder_is_not_blamed_on_the_data_folder(project, monkey
     (project.root / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     refused("or pass --warehouse", "build", AGILEX)
+    with pytest.raises(rm.RobomindError, match="or pass --warehouse"):
+        rm.build(datasets=[AGILEX])
+    refused("change to the folder where you built", "status")
+    refused("Put it before the `--`", "train", AGILEX, "--", "--where=success")
     refused("name that file with --config", "build", "both", "--warehouse", "../warehouse")
 
 

@@ -277,8 +277,9 @@ def test_a_camera_with_a_damaged_picture_keeps_its_bytes(pair):
     assert release.clip(2, WRIST).camera.is_video
 
 
-def test_a_camera_too_large_for_h264_keeps_its_bytes(project):
-    path = project.add("a", frames=2, size=(16386, 2), cameras=["camera_front"], depth=False)
+@pytest.mark.parametrize("size", [(16386, 2), (2, 16386)])
+def test_a_camera_too_large_for_h264_keeps_its_bytes(project, size):
+    path = project.add("a", frames=2, size=size, cameras=["camera_front"], depth=False)
     build(project, compact=True)
     np.testing.assert_array_equal(stored(project)[1], oracle.colour(path, "camera_front", 1).transpose(1, 2, 0))
 

@@ -25,7 +25,7 @@ from robomind_assets.cli.app import (
     say,
     start_workers,
 )
-from robomind_assets.cli.names import refuse_unbuildable, unused_tables
+from robomind_assets.cli.names import unused_tables
 from robomind_assets.cli.status import changes
 from robomind_assets.imports import quick_imports
 
@@ -93,14 +93,8 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
     with quick_imports():
         from robomind_assets.building import Builder, datasets_to_build
         from robomind_assets.cli.progress import Bars
-        from robomind_assets.formats import NoSources
 
-    try:
-        names = datasets_to_build(settings, datasets)
-    except NoSources:
-        if not settings.data:
-            refuse_unbuildable(settings, datasets)
-        raise
+    names = datasets_to_build(settings, datasets)
     summary, builder = partial(_summary, settings.warehouse), Builder(settings)
     for_each_dataset(names, lambda name: builder(name, Bars(name)), summary, json)
     for note in unused_tables(settings, names):

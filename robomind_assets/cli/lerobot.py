@@ -49,7 +49,10 @@ class _PassingOn(TyperCommand):
         own = [name for param in self.params for name in param.opts if name.startswith("--")]
         for name in (arg.partition("=")[0] for arg in args[:cut] if arg.startswith("--")):
             if name not in (*own, "--help"):
-                raise unknown("option", name, own, f"LeRobot's options go after a `--`: robomind train -- {name}=...")
+                raise unknown("option", name, own, f"LeRobot's options go after a `--`: end with -- {name}=...")
+        for name in (arg.partition("=")[0] for arg in args[cut + 1 :]):
+            if name in own:
+                raise RobomindError(f"{name} is an option of `robomind train`, not of LeRobot. Put it before the `--`.")
         return super().parse_args(ctx, args[:cut])
 
 

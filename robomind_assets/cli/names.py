@@ -9,30 +9,6 @@ if TYPE_CHECKING:
     from robomind_assets.settings import Settings
 
 
-def refuse_unbuildable(settings: "Settings", names: Sequence[str]) -> None:
-    """For a build with no data folder, which can only build again what the warehouse holds."""
-    from robomind_assets.lake import paths
-
-    built = paths.dataset_names(settings.warehouse)
-    for name in names:
-        if name in settings.mixtures:
-            for member in settings.mixtures[name].datasets:
-                if built and member not in built:
-                    raise unknown("dataset", member, built, f"Correct it under [mixtures.{name}], or pass its --data.")
-        elif paths.is_mixture(settings.warehouse, name):
-            raise RobomindError(
-                f"{name} is a mixture, and no [mixtures.{name}] table was found. "
-                "Run this in the folder of its robomind.toml, or name that file with --config."
-            )
-        elif not built:
-            raise RobomindError(
-                f"The warehouse {settings.warehouse} does not hold {name}. If you have built it, run this in the same "
-                "folder as then, or pass --warehouse. For its first build, pass --data."
-            )
-        elif name not in built:
-            raise unknown("dataset", name, [*built, *settings.mixtures], "For a new dataset, pass --data.")
-
-
 def refuse_unbuilt(settings: "Settings", names: Sequence[str]) -> None:
     """For a command that takes both datasets and mixtures."""
     from robomind_assets.lake import paths

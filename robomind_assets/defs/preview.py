@@ -11,7 +11,7 @@ from robomind_assets.media import pictures
 from robomind_assets.media.clips import ClipReader, DamagedPicture
 from robomind_assets.model.layout import digest
 
-HEIGHT = 160
+HEIGHT, WIDEST = 160, 640
 
 
 def preview(build: BuildContext) -> bytes | None:
@@ -23,7 +23,7 @@ def preview(build: BuildContext) -> bytes | None:
     def write(path: Path) -> None:
         (group,) = Frames.open(build.db).groups([episode])
         reader, middle = ClipReader(build.dataset_settings.storage_options), [episode.frame_count // 2]
-        sizes = [(HEIGHT, max(1, HEIGHT * camera.width // camera.height)) for camera in cameras]
+        sizes = [(HEIGHT, min(WIDEST, max(1, HEIGHT * camera.width // camera.height))) for camera in cameras]
         views = [
             reader.decode(group.clip(episode, camera), middle, size)[0]
             for camera, size in zip(cameras, sizes, strict=True)

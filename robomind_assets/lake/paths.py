@@ -59,7 +59,10 @@ def _no_warehouse(warehouse: str) -> RobomindError:
     if dataset_names(inside := f"{warehouse}/warehouse"):
         return RobomindError(f"{warehouse} holds no dataset. Did you mean {inside}?")
     problem = "holds no dataset" if storage.exists(warehouse) else "does not exist"
-    return RobomindError(f"The warehouse {warehouse} {problem}. Name another, or run `robomind build` to make it.")
+    return RobomindError(
+        f"The warehouse {warehouse} {problem}. Name another, change to the folder where you built yours, or run "
+        "`robomind build` to make it."
+    )
 
 
 def only_dataset(warehouse: str) -> str:
