@@ -149,6 +149,17 @@ def test_an_episode_that_lags_far_more_than_the_others_is_found():
     assert lag == pytest.approx(2 / 30)
 
 
+def test_a_delta_may_step_and_leave_the_state_but_its_spike_is_found():
+    episodes = [(state + 5, np.gradient(state, axis=0)) for state in leaders(0)]
+    for state, action in episodes:
+        action[:, 6] = state[:, 6]  # A gripper, which is commanded by its position.
+    step = np.median([np.ptp(action[:, 0]) for _, action in episodes])
+    episodes[0][1][100:, 0] += step
+    episodes[1][0][100:200, 6] += 2 * np.sin(np.linspace(0, np.pi, 100))
+    episodes[2][1][70, 0] += 10 * step
+    assert checked(episodes)[0] == [set(), set(), {("jump", 69, 71)}, set(), set()]
+
+
 def test_an_action_that_is_a_velocity_has_no_lag():
     assert checked([(state, 30 * np.gradient(state, axis=0)) for state in leaders(0)]) == ([set()] * 5, None)
 

@@ -25,6 +25,8 @@ MIN_EPISODES = 3
 UNUSED_WEIGHT = 0.4
 # A follower falls further behind in quick moves, so it may be late by this multiple of its lag plus this margin.
 LAG_FACTOR, LAG_MARGIN_SECONDS = 2, 0.25
+# A velocity or a delta may reverse from one frame to the next, so only a step of this many usual travels is a jump.
+REVERSAL_TRAVEL = 2
 
 
 class MotionChecker:
@@ -55,12 +57,15 @@ class MotionChecker:
         self._gripper_reach = {component: median_low(values) for component, values in reaches.items()}
         self._gripper_travel = self._expected_gripper_travel(roles, complete)
 
+        # Where most joints are usually far from their action, that is a velocity or a delta rather than a position.
+        astray = _in_most((episode.measurement.astray for episode in episodes), at_least=1)
+        self._commands_motion = self.lag_seconds is None and 2 * len(astray) > len(roles.pairs)
         # What a component does in most episodes is no fault: it is a switch, or an action in other units.
         self._usual_spans = _in_most(
             [(span["kind"], span["component"]) for span in self._large(episode) if not _at_reset(span, episode)]
             for episode in episodes
         )
-        self._usual_spans |= _in_most(([("far", i) for i in e.measurement.astray] for e in episodes), at_least=1)
+        self._usual_spans |= {("far", joint) for joint in astray}
         # An action that steps at one frame of most episodes is being handed from one controller to another.
         self._handover_frames = _in_most(
             [span["start_frame"] for span in episode.spans("jump") if _of_action(span, roles)] for episode in episodes
@@ -113,6 +118,8 @@ class MotionChecker:
         if _at_reset(span, episode):
             return False
         is_action_jump = span["kind"] == "jump" and _of_action(span, self._roles(episode))
+        if self._commands_motion and (span["kind"] == "far" or (is_action_jump and self._size(span) < REVERSAL_TRAVEL)):
+            return True
         is_handover = is_action_jump and span["start_frame"] in self._handover_frames
         return is_handover or (span["kind"], span["component"]) in self._usual_spans
 
