@@ -1,5 +1,6 @@
 """ROS 1 bags, ROS 2 bags and MCAP files."""
 
+import re
 import shutil
 import sqlite3
 import struct
@@ -16,12 +17,12 @@ pytest.importorskip("rosbags")
 pytest.importorskip("mcap")
 
 from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from robomind_assets import settings
 from robomind_assets.formats.inspection import inspect
 from robomind_assets.formats.ros import topics
-from tests.bags import FRONT, KINDS, START, Messages, ordinary
+from tests.bags import FRONT, KINDS, START, WRIST, Messages, ordinary
 from tests.factories import SHARED, Project
 from tests.inputs import jpeg, picture
 from tests.sources import read_all, read_one, shown_codes
@@ -81,7 +82,7 @@ def test_bags_build_incrementally_and_no_window_spans_a_dropout(tmp_path):
     pytest.importorskip("torch")
     windows = data.windows(offsets={"action": range(3)}, cameras=[])
     steps = {float(step) for index in range(len(windows)) for step in windows[index]["action"][:, 0].diff()}
-    assert steps <= {0, 1}
+    assert (steps, len(windows)) == ({1}, 18 + 5 + 10 + 18)
 
 
 @given(
@@ -206,7 +207,7 @@ def test_damage_anywhere_is_at_worst_a_rejection(tmp_path, kind):
         file.write_bytes(whole[:at] + random.choice([b"\xff" * 8, b"\x7f" * 4 + b"\x01" * 4]) + whole[at + 8 :])
         episode = read_one(tmp_path)
         rejected += isinstance(episode, str)
-        assert isinstance(episode, str) or episode.frame_count <= 3
+        assert isinstance(episode, str) or 2 <= episode.frame_count <= 3
     assert rejected
 
 
@@ -244,6 +245,28 @@ def test_two_arms_depth_and_swapped_jpegs(tmp_path):
         assert np.array_equal(episode.pixels(camera)[0][..., 0], depth)
     assert episode.pixels("front")[0][2, 2, 0] > 200
     assert "'bayer_rggb8', which is not read" in read_one(tmp_path, cameras="/front/color/image_raw")
+
+
+def test_a_camera_that_is_not_read_is_left_out_only_on_request(tmp_path):
+    bag = ordinary("mcap")
+    for topic, type in {
+        "/top/video": "foxglove_msgs/CompressedVideo",
+        f"{WRIST}/theora": "theora_image_transport/Packet",  # The same camera as one that is read.
+    }.items():
+        bag.store.register(get_types_from_msg("uint8[] data", type.replace("/", "/msg/")))
+        bag.add(topic, 0, type, data=np.zeros(9, np.uint8))
+    bag.write(tmp_path / "take")
+    remedy = re.search(r"top/video holds pictures as foxglove.*`(.*)`", read_one(tmp_path))[1]
+    assert list(read_one(tmp_path, **tomllib.loads(remedy)).payloads) == ["front", "wrist"]
+    assert list(read_one(tmp_path, cameras="front").payloads) == ["front"]
+
+
+@pytest.mark.parametrize("wrist", ["wrist", WRIST])
+def test_alignment_settings_take_a_cameras_name_or_its_topic(tmp_path, wrist):
+    ordinary("mcap").write(tmp_path / "take")
+    times = read_one(tmp_path, align_to=wrist).signals["alignment/time_ns"]
+    assert times.tolist() == [START + MS + frame * 100 * MS for frame in range(20)]
+    assert "wrist has a sample near only 0 of 20" in read_one(tmp_path, tolerance={wrist: 0.0001})
 
 
 def test_what_is_ambiguous_or_sparse_is_an_error_whose_remedy_works(tmp_path):

@@ -131,10 +131,45 @@ def test_bad_files_and_bad_demos_are_rejected_by_name(tmp_path):
     assert all(cause in reason for cause, reason in zip(causes, found.values(), strict=True)), found
 
 
+def test_a_camera_behind_a_link_is_read_and_one_that_cannot_be_read_is_an_error(tmp_path):
+    camera = "obs/agentview_image"
+    with h5py.File(robomimic(tmp_path / "a.hdf5", range(6)), "a") as h5, h5py.File(tmp_path / "part.bin", "w") as part:
+        for number in range(6):
+            h5.move(f"data/demo_{number}/{camera}", f"moved/{number}")
+        h5.copy("moved/1", part, "pixels")
+        places = [
+            h5py.SoftLink("/moved/0"),
+            h5py.ExternalLink("part.bin", "pixels"),
+            h5[f"data/demo_2/next_{camera}"],
+            h5["moved/3"],
+            h5py.ExternalLink("gone.bin", "pixels"),
+            np.float32(h5["moved/5"]) / 255,
+        ]
+        for number, place in enumerate(places):
+            h5[f"data/demo_{number}/{camera}"] = place
+        h5["data/demo_3/notes"] = h5py.SoftLink("/gone")
+    *read, dangling, floats = read_all(tmp_path).values()
+    assert [shown_codes(each.pixels("agentview")) for each in read] == [codes(n, 6 + n % 3) for n in range(4)]
+    assert f"{camera} is a link to pixels in gone.bin, which is missing" in dangling
+    assert "float32 pixels, which is not read" in floats
+    assert [each.payloads for each in read_all(tmp_path, ignore=camera).values()] == [{}] * 6
+
+
+def test_a_demo_whose_pictures_alone_changed_is_stored_again(tmp_path):
+    project = Project(tmp_path, dataset="lift")
+    path = robomimic(project.data / "lift/a.hdf5", range(2))
+    project.build(workers=1)
+    with h5py.File(path, "a") as h5:
+        h5["data/demo_1/obs/agentview_image"][0] = picture(77)
+    assert project.build(workers=1)["frames"].stored == 1
+    assert shown_codes(project.open().episode(1)["observation.images.agentview"][:2]) == [77, 257]
+
+
 def test_other_formats_beside_a_dataset_leave_it_as_it_was(project):
     episode = project.add("a")
     inputs.rdt_instruction(project.data / "cups")
     before = formats.raw_files(project.settings(), "cups")
+    assert len(before) == 3
     for folder in (project.data / "cups", project.data / "logs", episode.parent):
         folder.mkdir(exist_ok=True)
         (folder / "calibration.bag").write_bytes(b"#ROSBAG V2.0\n")
@@ -196,3 +231,6 @@ def test_hdf5_streams_with_clocks_are_aligned_by_time(tmp_path):
     assert "not as many finite times" in read_one(tmp_path, **keys, clocks={"*": "arm/time"})
     with pytest.raises(RobomindError, match="needs their `clocks`"):
         read_one(tmp_path, **keys)
+    with h5py.File(tmp_path / "take.h5", "a") as h5:
+        h5["eyes/side"] = h5py.SoftLink("/gone")
+    assert "eyes/side is a link to" in read_one(tmp_path, **keys, clocks={"arm/*": "arm/time", "eyes/*": "eyes/time"})

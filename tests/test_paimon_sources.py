@@ -2,6 +2,7 @@
 
 import json
 
+import cv2
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from robomind_assets.model.errors import RobomindError
 from tests import inputs
 from tests.factories import Project, agilex_episode, is_red
 from tests.inputs import codes, jpeg, motion, picture
-from tests.sources import read_all, shown_codes
+from tests.sources import read_all, read_one, shown_codes
 
 COLUMNS = {"take": pa.string(), "tick": pa.int64(), "q": pa.list_(pa.float32()), "eye": pa.large_binary()}
 KEYS = {"episode_column": "take", "order_column": "tick", "state": "q", "action": "next_state"}
@@ -53,21 +54,49 @@ def test_any_table_builds_given_its_episode_and_order_columns(tmp_path):
     assert "damaged" in read_all(folder, **KEYS)["table"]
 
 
-def test_a_plain_table_whose_episodes_are_interleaved(tmp_path):
-    catalog = pypaimon.CatalogFactory.create({"warehouse": str(tmp_path)})
+def plain_table(folder, shown, **further):
+    catalog = pypaimon.CatalogFactory.create({"warehouse": str(folder)})
     catalog.create_database("lab", False)
-    shown = [0, 256, 1, 257, 2]
     columns = {"episode_index": [code // 256 for code in shown], "frame_index": shown, "state": np.float32(shown)}
-    rows = pa.table(columns | {"top": [jpeg(picture(code)) for code in shown]})
+    rows = pa.table(columns | further)
     catalog.create_table("lab.frames", pypaimon.Schema.from_pyarrow_schema(rows.schema), False)
     builder = catalog.get_table("lab.frames").new_batch_write_builder()
     writer = builder.new_write()
     writer.write_arrow(rows)
     builder.new_commit().commit(writer.prepare_commit())
-    for episode, expected in zip(
-        read_all(tmp_path / "lab.db/frames", action="next_state").values(), ([0, 1, 2], [256, 257]), strict=True
-    ):
+    return folder / "lab.db/frames"
+
+
+def test_a_plain_table_whose_episodes_are_interleaved(tmp_path):
+    shown = [0, 256, 1, 257, 2]
+    pictures = [jpeg(picture(code)) for code in shown]
+    table = plain_table(tmp_path, shown, top=pictures, side=[{"bytes": data, "path": "a.jpg"} for data in pictures])
+    for episode, expected in zip(read_all(table, action="next_state").values(), ([0, 1, 2], [256, 257]), strict=True):
         assert shown_codes(episode.pixels("top")) == episode.state.ravel().tolist() == expected
+        assert shown_codes(episode.pixels("side")) == expected
+
+
+def test_columns_that_cannot_serve_are_named(tmp_path):
+    webp = cv2.imencode(".webp", picture(0))[1].tobytes()
+    table = plain_table(tmp_path, [0, 1], top=[webp] * 2, task=["push"] * 2)
+    assert "top holds pictures as WebP" in read_one(table, action="next_state")
+    keys = {"action": "next_state", "ignore": "top"}
+    assert read_one(table, **keys, instruction="task").instruction == "push"
+    for mistake in ("tsak", "state"):
+        assert "Set `instruction` in robomind.toml to one of ['task']" in read_one(table, **keys, instruction=mistake)
+    assert "which `timestamps` names" in read_one(table, **keys, timestamps="tiem")
+
+
+def test_no_next_state_is_taken_from_beyond_a_gap_in_a_tables_clock(tmp_path):
+    shown = np.r_[:8, 60:68]
+    project = Project(tmp_path, plain_table(tmp_path, shown, timestamp=shown / 10, slow=shown), "frames")
+    for keys, fps in (("", 10), ('timestamps = "slow"\nfps = 1', 1)):
+        project.configure(f'action = "next_state"\n{keys}')
+        project.build(workers=1)
+        episode = project.open().episode(0)
+        gaps = [(f["start_frame"], f["value"]) for f in episode.info["findings"] if f["kind"] == "timestamp_gap"]
+        assert (gaps, episode.info["fps"]) == ([(7, pytest.approx(53 / fps))], fps)
+        assert episode["action"].ravel().tolist() == [*range(1, 8), 7, *range(61, 68), 67]
 
 
 def test_what_pypaimon_made_of_robomind_needs_no_settings(tmp_path):
@@ -82,7 +111,11 @@ def test_what_pypaimon_made_of_robomind_needs_no_settings(tmp_path):
     assert [(each.labels.success, each.labels.split) for each in (failed, good)] == [(False, "val"), (True, "train")]
     with h5py.File(sources[1]) as h5:
         assert np.array_equal(good.action[:, 7:], np.float32(h5["master/joint_position_right"]))
-        assert good.payloads["front"] == list(map(bytes, h5["observations/rgb_images/camera_front"]))
+        assert good.payloads == {
+            prefix + name: list(map(bytes, h5[f"observations/{kind}_images/{camera}"]))
+            for kind, prefix in (("rgb", ""), ("depth", "depth_"))
+            for name, camera in zip(("front", "wrist_left", "wrist_right"), cameras, strict=True)
+        }
     assert is_red(good.pixels("front")[0].transpose(2, 0, 1))
 
 

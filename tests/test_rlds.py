@@ -3,6 +3,7 @@
 import json
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 
@@ -11,7 +12,7 @@ tfrecord = pytest.importorskip("tfrecord")
 
 from tests.factories import SHARED, Project  # noqa: E402
 from tests.inputs import codes, jpeg, motion, picture  # noqa: E402
-from tests.sources import read_all, shown_codes  # noqa: E402
+from tests.sources import read_all, read_one, shown_codes  # noqa: E402
 
 BRIDGE = SHARED / "rlds/bridge_dataset/1.0.0"
 
@@ -24,11 +25,11 @@ def tensor(dtype, *shape, encoding="none"):
     return {"tensor": {"shape": {"dimensions": list(map(str, shape))}, "dtype": dtype, "encoding": encoding}}
 
 
-def write(folder, shard, numbers):
+def write(folder, shard, numbers, **further):
     """In DROID's layout, with Bridge's flags and placeholder. Episode 1 failed."""
     image = {"image": {"shape": {"dimensions": ["64", "112", "3"]}, "dtype": "uint8"}}
     joints, gripper = tensor("float64", 6, encoding="zlib"), tensor("float64", 1)
-    observation = group(wrist=image, absent=image, joint_position=joints, gripper_position=gripper)
+    observation = group(wrist=image, absent=image, joint_position=joints, gripper_position=gripper, **further)
     steps = group(observation=observation, action=tensor("float32", 6), language_instruction={"text": {}})
     features = group(steps={"sequence": {"feature": steps}}, episode_metadata=group(file_path={"text": {}}))
     (folder / "features.json").write_text(json.dumps(features))
@@ -75,6 +76,19 @@ def test_splits_outcomes_encodings_and_damaged_shards(tmp_path):
     assert "features.json cannot be understood" in read_all(tmp_path)["test_unseen-00000/0"]
 
 
+@pytest.mark.parametrize(
+    "feature",
+    [{"video": {}}, {"sequence": {"feature": {"image": {}}}}, tensor("uint8", -1, -1, 3, encoding="bytes")],
+    ids=["video", "list", "any size"],
+)
+def test_a_camera_or_an_instruction_that_is_not_read_is_an_error(tmp_path, feature):
+    write(tmp_path, "train.tfrecord-00000", [0], top=feature)
+    assert "observation/top holds pictures as" in read_one(tmp_path)
+    for keys in ({"ignore": "observation/top"}, {"ignore": "top"}, {"cameras": "wrist"}):
+        assert list(read_one(tmp_path, **keys).payloads) == ["wrist"]
+    assert "There is no text at langauge" in read_one(tmp_path, ignore="top", instruction="langauge")
+
+
 def test_a_shard_that_cannot_be_listed_for_a_while_loses_nothing(tmp_path, monkeypatch):
     def refuse(path, options):
         raise PermissionError(13, "Permission denied")
@@ -106,5 +120,10 @@ def test_the_real_bridge_dataset_builds_without_its_placeholder_cameras(tmp_path
         assert row["instruction"] == (bytes(record["steps/language_instruction"][0]).decode().strip() or None)
         real = ["image_0", "image_1", "image_2"]  # The fourth is black. `has_image_N` is false for all four.
         assert row["cameras"] == real
+        for name in real:
+            theirs = [cv2.imdecode(np.frombuffer(bytes(data), "u1"), 1) for data in record[f"steps/observation/{name}"]]
+            assert np.abs(stored[f"observation.images.{name}"][:] - np.int16(theirs)[..., ::-1]).mean() < 1
+        # The action is a delta, so neither its steps nor its distance from the state are faults.
+        assert [finding for finding in row["findings"] if finding["stream"] == "action"] == []
         payloads = episodes[f"1.0.0/train-00000/{number}"].payloads
         assert payloads == {name: list(map(bytes, record[f"steps/observation/{name}"])) for name in real}

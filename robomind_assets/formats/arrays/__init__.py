@@ -14,6 +14,7 @@ from robomind_assets.formats.arrays.errors import blaming_source
 from robomind_assets.formats.arrays.frames import Frames, frames_of
 from robomind_assets.formats.arrays.recipe import choose_recipe
 from robomind_assets.formats.base import Description, Labels, identifying_signals, signals_digest
+from robomind_assets.formats.hdf5.clock import corrected_unit
 from robomind_assets.model.errors import BadEpisode, UnreadableEpisode
 from robomind_assets.model.layout import Episode, Layout
 from robomind_assets.model.recording import Recording
@@ -51,6 +52,9 @@ def interpret(found: Description, settings: DatasetSettings) -> Description:
     layout = layout.but(
         cameras=cameras, recipe=choose_recipe(layout, settings), fps_assumed=not ("fps" in given or found.fps)
     )
+    if "fps" in given and found.fps and layout.clock and not layout.alignment:
+        unit = corrected_unit(layout.clock.seconds_per_tick, found.fps, settings.fps)
+        layout = layout.but(clock=layout.clock.but(seconds_per_tick=unit))
     layout = with_arms_and_slots(layout, Robot(), settings)
     return replace(found, layout=layout, fps=settings.fps if "fps" in given else found.fps or settings.fps)
 

@@ -53,11 +53,19 @@ class _Match:
 
 
 def align(
-    times: Mapping[str, Array], signals: Mapping[str, Array], preferred: Sequence[str], settings: DatasetSettings
+    times: Mapping[str, Array],
+    signals: Mapping[str, Array],
+    preferred: Sequence[str],
+    sources: Mapping[str, str],
+    settings: DatasetSettings,
 ) -> Aligned:
-    """Streams of `times` that are no `signals` are pictures. The first of `preferred` gives the frames by default."""
+    """Streams of `times` that are no `signals` are pictures. The first of `preferred` gives the frames by default.
+
+    The settings may call a camera by its name, or as in `sources`.
+    """
     method = settings.align if settings.align in METHODS else "nearest"
-    frames, reference = _frame_times(times, signals, preferred, settings.align_to)
+    align_to = next((name for name, source in sources.items() if source == settings.align_to), settings.align_to)
+    frames, reference = _frame_times(times, signals, preferred, align_to)
     period = _period(frames)
     values, samples, skews, found = {}, {}, {}, {}
     for name, own in times.items():
@@ -66,7 +74,8 @@ def align(
         taken = np.empty((len(frames), columns.shape[1]), columns.dtype)
         found[name], skews[name] = np.ones(len(frames), bool), np.zeros(len(frames), np.int64)
         for which, rows in _sampled_together(name, columns):
-            match = _match(own, rows, frames, how, _tolerance(name, own[rows], period, settings))
+            tolerance = _tolerance((name, sources.get(name, name)), own[rows], period, settings)
+            match = _match(own, rows, frames, how, tolerance)
             for column in which:
                 taken[:, column] = _values(columns[:, column], match, how)
             found[name] &= match.found
@@ -150,10 +159,11 @@ def _sampled_together(name: str, columns: Array) -> Iterator[tuple[Array, Array]
         yield np.array(which), np.flatnonzero(~missing[:, which[0]])
 
 
-def _tolerance(name: str, own: Array, frame_period: float, settings: DatasetSettings) -> float:
+def _tolerance(names: Sequence[str], own: Array, frame_period: float, settings: DatasetSettings) -> float:
     given = settings.tolerance
     if isinstance(given, dict):
-        given = next((seconds for pattern, seconds in given.items() if fnmatchcase(name, pattern.strip("/"))), None)
+        keys = (key for key in given if any(fnmatchcase(name, key.strip("/")) for name in names))
+        given = given.get(next(keys, ""))
     return max(frame_period, OWN_PERIODS * _period(own)) if given is None else given * SECOND
 
 

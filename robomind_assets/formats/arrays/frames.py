@@ -10,12 +10,20 @@ import numpy as np
 
 from robomind_assets.formats.arrays import alignment, pictures
 from robomind_assets.formats.base import MAX_FRAMES, MAX_SIGNAL_BYTES
-from robomind_assets.formats.hdf5.robots import matches
+from robomind_assets.formats.hdf5 import clock
+from robomind_assets.formats.hdf5.robots import matches, suggestion
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Camera, Clock, Layout, Recipe, Signal, Slice
 from robomind_assets.model.recording import FRAME_TIME, FULL_RATE, SKEW, Recording, Samples
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stamped(Recording):
+    """The first of `clocks` that is among its signals has each frame's time, unless `timestamps` names another."""
+
+    clocks: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -42,17 +50,22 @@ def frames_of(recording: Recording, settings: DatasetSettings) -> Frames:
     names = dict(recording.names)
     taken: Mapping[str, Array]
     fps: float | None
+    ticks: Clock | None
     if recording.times:
         colour = [name for name, (camera, _) in cameras.items() if camera.kind == "colour"]
         preferred = [*colour, *(Slice.parse(part).signal for part in _names(recording.state)), *signals]
-        aligned = alignment.align(_times(recording, lengths), signals, preferred, settings)
+        sources = {name: camera.source.partition(" (")[0] for name, (camera, _) in cameras.items()}
+        aligned = alignment.align(_times(recording, lengths), signals, preferred, sources, settings)
         count, fps, taken, method = len(aligned.signals[FRAME_TIME]), aligned.fps, aligned.samples, aligned.method
         arrays |= {FULL_RATE + name: values for name, values in signals.items()}
         arrays |= {f"{FULL_RATE}{name}/time_ns": times for name, times in aligned.times.items()}
         signals, names[SKEW] = aligned.signals, tuple(aligned.times)
+        ticks = Clock(signal=FRAME_TIME, seconds_per_tick=1e-9)
     else:
         count, fps, method = _common_length(lengths), recording.fps, None
         taken = dict.fromkeys(cameras, np.arange(count))
+        if ticks := _clock(recording, signals, settings):
+            fps = fps or clock.rate(signals[ticks.signal].ravel())
     if fps is not None and not 0 < fps < math.inf:
         raise BadEpisode(f"The source gives its rate as {fps}. Correct it.")
     action = _names(recording.action)
@@ -62,12 +75,30 @@ def frames_of(recording: Recording, settings: DatasetSettings) -> Frames:
         arrays=tuple(_signal(name, values, None) for name, values in arrays.items()),
         cameras=tuple(camera for camera, _ in cameras.values()),
         recipe=Recipe(state=_names(recording.state), action=action, next_state=action == (NEXT_STATE,)),
-        clock=Clock(signal=FRAME_TIME, seconds_per_tick=1e-9) if method else None,
+        clock=ticks,
         alignment=method,
         skipped=tuple(sorted(skipped)),
     )
     chosen = {camera.key: (samples, taken[name]) for name, (camera, samples) in cameras.items()}
     return Frames(layout, count, fps and float(fps), signals, arrays, chosen)
+
+
+def _clock(recording: Recording, signals: Mapping[str, Array], settings: DatasetSettings) -> Clock | None:
+    """The signal that has each frame's time, where the streams need no aligning."""
+    usual = recording.clocks if isinstance(recording, Stamped) else ()
+    times = [name for name, values in signals.items() if values.size == len(values) and values.dtype.kind != "b"]
+    if (name := settings.timestamps or next((name for name in usual if name in times), None)) is None:
+        return None
+    if name not in times:
+        raise BadEpisode(
+            f"{name}, which `timestamps` names, is missing or holds no time per frame.{suggestion(name, times)} "
+            "Correct robomind.toml."
+        )
+    ticks = signals[name].ravel()
+    unit = clock.seconds_per_tick(ticks)
+    if recording.fps and 0 < recording.fps < math.inf and (measured := clock.rate(ticks)):
+        unit = clock.corrected_unit(unit, measured, recording.fps)
+    return Clock(signal=name, seconds_per_tick=unit)
 
 
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -11,11 +11,13 @@ from robomind_assets.formats.arrays.errors import blaming_source
 from robomind_assets.formats.arrays.video import VideoFrames
 from robomind_assets.formats.hdf5.depth import millimetres_per_unit
 from robomind_assets.formats.hdf5.pictures import DEPTH_FRAMES_SAMPLED, KEY_PREFIXES, USUAL_DEPTH_TYPES
+from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.media import payloads
 from robomind_assets.media.pictures import stored_pixels
 from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Array, Camera, Payload, PictureStream
 from robomind_assets.model.recording import Samples
+from robomind_assets.settings import DatasetSettings
 
 BLOCK_BYTES = 2**25
 
@@ -47,6 +49,15 @@ def describe(name: str, source: str, kind: Literal["colour", "depth"], samples: 
         picture if isinstance(picture, np.ndarray) else stored_pixels(picture, camera) for picture in some
     )
     return camera.but(millimetres_per_unit=unit)
+
+
+def refuse_unread_camera(source: str, form: str, settings: DatasetSettings) -> None:
+    """Pictures that cannot be read are left out only if the settings leave them out."""
+    if matches(source, settings.robot_overrides.get("cameras", ("*",))) and not matches(source, settings.ignore):
+        raise BadEpisode(
+            f"{source} holds pictures as {form}, which is not read. Convert them to JPEG, PNG or uint8 pixels, or "
+            f'leave them out with `ignore = "{source}"` in robomind.toml.'
+        )
 
 
 def stream(path: str, camera: Camera, samples: Samples, indexes: Array) -> PictureStream:

@@ -53,7 +53,7 @@ def _raw_files(keys: Mapping[str, str], settings: DatasetSettings) -> Iterator[R
 @contextmanager
 def _open(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]:
     with open_file(raw.path, settings.storage_options) as file:
-        datasets = {path: dataset for path, dataset in file.tree().datasets.items() if dataset.shape}
+        datasets = streams.datasets_under(file, "/", settings.clocks, settings)
         found = streams.recording(file, datasets, settings, None, lambda path: path.rpartition("/")[2], False)
         if not found.times:
             raise BadEpisode("No dataset of the file matches a key of `clocks`. Correct robomind.toml.")

@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 
 from robomind_assets.formats.arrays import listing
+from robomind_assets.formats.arrays.pictures import refuse_unread_camera
 from robomind_assets.formats.hdf5 import streams
 from robomind_assets.formats.hdf5.file import File, open_file
 from robomind_assets.model.errors import BadEpisode
@@ -37,7 +38,7 @@ def open_demo(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]:
     with open_file(raw.path, settings.storage_options) as file:
         name = listing.detail(raw).part
         data = file.h5["data"]
-        datasets = streams.datasets_under(data[name])
+        datasets = streams.datasets_under(file, f"data/{name}", (ACTIONS, "obs/*", *settings.cameras), settings)
         if not (settings.action or (ACTIONS in datasets and len(datasets[ACTIONS]))):
             raise BadEpisode(f"data/{name} has no actions, as when a recording is aborted. Delete the group.")
         if not (settings.state or any(path.startswith(("obs", "states/")) for path in datasets)):
@@ -49,7 +50,8 @@ def open_demo(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]:
         is_libero = "problem_info" in data.attrs or {"obs/agentview_rgb", "obs/ee_states"} <= datasets.keys()
         # `next_obs` repeats `obs`, and LIBERO's depth is OpenGL's buffer, which has no unit of length.
         unused = {path for path in datasets if path.startswith("next_obs/") or (is_libero and path.endswith("_depth"))}
-        unused |= {path for path, dataset in datasets.items() if _is_processed_picture(path, dataset)}
+        processed = {path for path, dataset in datasets.items() if _is_processed_picture(path, dataset)} - unused
+        unused |= processed
         timing = datasets.get(ACTIONS, datasets.get(next(iter(settings.state), "")))
         found = streams.recording(
             file,
@@ -60,6 +62,9 @@ def open_demo(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]:
             # robomimic turns robosuite's pictures itself, and LIBERO does not.
             upside_down=is_libero and file.text("data/macros_image_convention") != "opencv",
         )
+        for path in sorted(processed) if not found.cameras else ():
+            if 3 in datasets[path].shape[1::2]:
+                refuse_unread_camera(path, f"{datasets[path].dtype} pixels", settings)
         is_pose = "OSC_POSE" in json.dumps(environment) and ACTIONS in datasets
         is_pose = is_pose and datasets[ACTIONS].shape[1:] == (len(POSE_ACTION),)
         yield replace(

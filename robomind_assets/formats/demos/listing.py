@@ -37,6 +37,8 @@ DEMO = re.compile(r"demo_\d+\w*")
 # robomimic keeps each task's files in folders that say who gave the demos.
 DEMONSTRATORS = ("ph", "mh", "mg", "paired")
 FILES_SAMPLED = 4
+# Changes when the same demo would be read differently, so that the next build reads it again.
+METHOD = "demos@2"
 
 
 def find(listing: Listing) -> Iterator[Found]:
@@ -94,7 +96,7 @@ def _demo_names(file: File) -> list[str]:
 
 def _raw_files(keys: Mapping[str, str], settings: DatasetSettings) -> Iterator[RawFile]:
     for (path, key), info in zip(keys.items(), storage.infos(list(keys), settings.storage_options), strict=True):
-        size, version = info.size or 0, fingerprint([info], settings.clocks)
+        size, version = info.size or 0, fingerprint([info], settings.clocks, METHOD)
         try:
             with open_file(path, settings.storage_options) as file, reading():
                 demos = _details(file, path)

@@ -25,8 +25,8 @@ class File:
     raw: pa.NativeFile
     remote: bool
 
-    def tree(self) -> links.Tree:
-        return links.walk(self.h5, self.remote)
+    def tree(self, root: str = "/") -> links.Tree:
+        return links.walk(self.h5, self.remote, root)
 
     def dataset(self, path: str) -> h5py.Dataset:
         """A dataset whose values can be read."""

@@ -20,8 +20,11 @@ class Tree:
     broken: dict[str, BadEpisode] = field(default_factory=dict)
 
 
-def walk(h5: h5py.File, remote: bool) -> Tree:
-    tree, seen, links = Tree(), {h5.id}, 0
+def walk(h5: h5py.File, remote: bool, root: str = "/") -> Tree:
+    """The tree's paths start inside the group `root`."""
+    if not isinstance(top := follow(h5, root, remote), h5py.Group):
+        raise BadEpisode(f"{root} is not a group. Rename or delete it.")
+    tree, seen, links = Tree(), {top.id}, 0
     waiting: list[tuple[str, h5py.Group, str, tuple[h5py.Group, ...], bool]] = []
 
     def enter(prefix: str, group: h5py.Group, above: tuple[h5py.Group, ...], linked: bool) -> None:
@@ -31,12 +34,12 @@ def walk(h5: h5py.File, remote: bool) -> Tree:
         names = sorted((name for name in group if isinstance(name, str)), reverse=True)
         waiting.extend((prefix + name, group, name, (*above, group), linked) for name in names)
 
-    enter("", h5["/"], (), False)
+    enter("", top, (), False)
     while waiting:
         path, group, name, above, linked = waiting.pop()
         is_hard = group.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_HARD
         try:
-            node = group.get(name) if is_hard else follow(h5, path, remote)
+            node = group.get(name) if is_hard else follow(h5, f"{root}/{path}".lstrip("/"), remote)
         except BadEpisode as error:
             tree.broken[path] = error
             continue

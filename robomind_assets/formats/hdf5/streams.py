@@ -1,7 +1,7 @@
 """The datasets under one HDF5 group, sorted into signals and pictures, for formats that yield a `Recording`."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -37,15 +37,14 @@ class _Flipped:
         return np.flip(np.asarray(self.dataset[index]), int(isinstance(index, slice)) + channels_first)
 
 
-def datasets_under(group: h5py.Group) -> dict[str, h5py.Dataset]:
-    found = {}
-
-    def visit(path: str, node: h5py.HLObject) -> None:
-        if isinstance(node, h5py.Dataset) and node.shape:
-            found[path] = node
-
-    group.visititems(visit)
-    return found
+def datasets_under(file: File, root: str, needed: Iterable[str], settings: DatasetSettings) -> dict[str, h5py.Dataset]:
+    """A link that leads nowhere may have been a camera, so it is an error at or above a `needed` pattern."""
+    tree, patterns = file.tree(root), [pattern.strip("/") for pattern in needed]
+    for path, error in tree.broken.items():
+        is_needed = robots.matches(path, patterns) or any(pattern.startswith(f"{path}/") for pattern in patterns)
+        if is_needed and not robots.matches(path, settings.ignore):
+            raise error
+    return {path: dataset for path, dataset in tree.datasets.items() if dataset.shape}
 
 
 def recording(

@@ -10,6 +10,8 @@ import numpy as np
 
 from robomind_assets import storage
 from robomind_assets.formats.arrays import listing
+from robomind_assets.formats.arrays.pictures import refuse_unread_camera
+from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.formats.rlds import records
 from robomind_assets.formats.rlds.features import FEATURES, STEPS, Feature, parse
 from robomind_assets.model.errors import BadEpisode
@@ -40,6 +42,11 @@ def open_episode(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]
     sources, texts, skipped = {}, {}, []
     for key, feature in features.items():
         name, is_step = key.removeprefix(STEPS), key.startswith(STEPS)
+        if feature.kind == "pictures":
+            if is_step and not matches(name.removeprefix("observation/"), settings.ignore):
+                refuse_unread_camera(name, "a video, a list or pixels of no fixed size", settings)
+            skipped.append(name)
+            continue
         if feature.kind != "other" and key not in record:
             raise BadEpisode(f"The record lacks {key}, which {FEATURES} lists. Download the dataset again.")
         if feature.kind == "text":
@@ -59,6 +66,8 @@ def open_episode(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]
                 continue
             (depth if "depth" in name.lower() or feature.dtype != "uint8" else cameras)[short] = samples
             sources[short] = name
+    if settings.instruction and settings.instruction not in texts:
+        raise BadEpisode(f"There is no text at {settings.instruction}. Set `instruction` to one of {sorted(texts)}.")
     said = next((name for name in (settings.instruction, *INSTRUCTIONS) if name and texts.get(name)), None)
     yield Recording(
         signals=signals,

@@ -14,9 +14,12 @@ STEPS = "steps/"
 
 @dataclass(frozen=True)
 class Feature:
-    """A `shape` is that of one step. "other" is what has no fixed size, such as a list in each step."""
+    """A `shape` is that of one step. "other" is what has no fixed size, such as a list in each step.
 
-    kind: Literal["tensor", "image", "text", "other"]
+    "pictures" are among those: a video or a list of images in each step, or pixels whose size varies.
+    """
+
+    kind: Literal["tensor", "image", "text", "other", "pictures"]
     dtype: str = ""
     shape: tuple[int, ...] = ()
     encoding: str = "none"
@@ -47,9 +50,10 @@ def _flattened(name: str, node: Mapping[str, Any]) -> Iterator[tuple[str, Featur
         if "image" in node:
             yield name, Feature("image", spec["dtype"], shape)
         else:
-            yield (
-                name,
-                Feature("other" if -1 in shape else "tensor", spec["dtype"], shape, spec.get("encoding", "none")),
-            )
+            feature = Feature("tensor", spec["dtype"], shape, spec.get("encoding", "none"))
+            is_colour = len(shape) == 3 and feature.dtype == "uint8"
+            yield name, Feature("pictures" if is_colour else "other") if -1 in shape else feature
+    elif "video" in node or "image" in node.get("sequence", {}).get("feature", {}):
+        yield name, Feature("pictures")
     else:
         yield name, Feature("other")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import combinations
 from typing import TypeVar
@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from robomind_assets.formats.arrays import listing
+from robomind_assets.formats.arrays.pictures import refuse_unread_camera
 from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.formats.ros import clocks, messages
 from robomind_assets.formats.ros.containers import Container, Topic
@@ -106,6 +107,7 @@ class Bag:
 
     def recording(self) -> Recording:
         settings, numbers, cameras = self._settings, self.of_kind(Numbers), self.cameras()
+        self._refuse_unread_cameras(cameras)
         state, action = settings.state or self._only_choice("state"), settings.action or self._only_choice("action")
         further = [name for name in numbers if matches(name, settings.streams)]
         further += [name for name in settings.streams if "*" not in name]
@@ -143,6 +145,14 @@ class Bag:
             skipped=[name for name, sink in self.topics.items() if sink not in (*used, *texts)]
             + [name + suffix for name, sink in numbers.items() for suffix in sink.given_up],
         )
+
+    def _refuse_unread_cameras(self, read: Collection[str]) -> None:
+        """A topic such as /front/image_raw/theora is no loss beside another of its camera."""
+        known = set(map(_camera_name, read))
+        for name, sink in self.topics.items():
+            is_twin = known & {_camera_name(name), _camera_name(name.rpartition("/")[0])}
+            if messages.OTHER_PICTURES.fullmatch(sink.topic.type) and not is_twin:
+                refuse_unread_camera(name, sink.topic.type, self._settings)
 
     def _only_choice(self, key: str) -> tuple[str, ...]:
         """Several topics are joined only if each has joints, or a side, of its own."""

@@ -16,6 +16,8 @@ from robomind_assets.model.layout import Array
 
 JOINT_STATE, TRAJECTORY = "sensor_msgs/msg/JointState", "trajectory_msgs/msg/JointTrajectory"
 IMAGE, COMPRESSED_IMAGE, TEXT = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", "std_msgs/msg/String"
+# Cameras that are not read: Foxglove's, and the video of image_transport's plugins.
+OTHER_PICTURES = re.compile(r"foxglove.*[./](Compressed|Raw)(Image|Video)|.*/FFMPEGPacket|theora_image_transport/.*")
 ENCODINGS = ("ros1", "cdr")
 # In both encodings, a header's stamp follows the first four bytes.
 STAMP_BYTES = 12

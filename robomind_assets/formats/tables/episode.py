@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from robomind_assets import storage
 from robomind_assets.formats.arrays import listing
+from robomind_assets.formats.arrays.frames import Stamped
+from robomind_assets.formats.arrays.pictures import refuse_unread_camera
 from robomind_assets.formats.arrays.video import VideoFrames
-from robomind_assets.formats.hdf5 import clock
 from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.formats.tables.companions import Companions
 from robomind_assets.formats.tables.listing import Part, key_columns
@@ -31,6 +32,11 @@ STATES = (("observation.state",), ("observation_state",), ("state",), AGILEX_STA
 ACTIONS = (("action_joint_position_left", "action_joint_position_right"), ("action",), ("actions",))
 CAMERA_PREFIX = re.compile(r"^observation[._]images[._](rgb_)?")
 CLOCKS = ("timestamp", "timestamp_ns")
+OTHER_PICTURES = {
+    "WebP": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+    "TIFF": re.compile(rb"II\*\0|MM\0\*"),
+    "an MP4 in each row": re.compile(rb".{4}ftyp", re.DOTALL),
+}
 
 
 @dataclass(frozen=True)
@@ -75,22 +81,22 @@ def open_episode(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]
         column = rows[name].combine_chunks()
         if (values := _numbers(column)) is not None:
             signals[name] = values
-        elif (samples := _pictures(name, column, name in table.blobs, settings.storage_options)) is not None:
+        elif (samples := _pictures(name, column, name in table.blobs, settings)) is not None:
             pictures[name] = samples
     depth = {name for name in pictures if "depth" in name.lower() or matches(name, settings.depth)}
     short = {name: CAMERA_PREFIX.sub("", name) for name in pictures}
     state = next((names for names in STATES if signals.keys() >= set(names)), ())
     named = {name: names for name in signals if (names := companions.names(name))}
-    ticks = next((signals[name] for name in (settings.timestamps, *CLOCKS) if name in signals), None)
-    said = rows[settings.instruction][0].as_py() if settings.instruction else part.instruction
-    yield Recording(
+    said = _instruction(rows, settings.instruction) if settings.instruction else part.instruction
+    yield Stamped(
+        clocks=CLOCKS,
         signals=signals,
         cameras={short[name]: samples for name, samples in pictures.items() if name not in depth},
         depth={short[name]: pictures[name] for name in depth},
         state=state,
         action=next((names for names in ACTIONS if signals.keys() >= set(names)), ()),
         names={name: names for name, names in named.items() if len(names) == signals[name][0].size},
-        fps=companions.info.get("fps") or (None if ticks is None else clock.rate(ticks.ravel())),
+        fps=companions.info.get("fps"),
         instruction=said,
         robot=companions.info.get("robot_type") or "table",
         # pypaimon copies RoboMIND's JPEGs as they are.
@@ -98,6 +104,13 @@ def open_episode(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]
         sources={camera: name for name, camera in short.items()},
         skipped=set(table.schema.names) - {episode, "frame_index", settings.instruction, *signals, *pictures},
     )
+
+
+def _instruction(rows: pa.Table, name: str) -> str | None:
+    texts = [field.name for field in rows.schema if field.type in (pa.string(), pa.large_string())]
+    if name not in texts:
+        raise BadEpisode(f"The table has no text in {name}. Set `instruction` in robomind.toml to one of {texts}.")
+    return next(filter(None, rows[name].to_pylist()), None)
 
 
 def _numbers(column: pa.Array) -> Array | None:
@@ -114,8 +127,11 @@ def _numbers(column: pa.Array) -> Array | None:
     return column.to_numpy(zero_copy_only=False).reshape(shape) if is_number and not column.null_count else None
 
 
-def _pictures(name: str, column: pa.Array, is_blob: bool, options: storage.Options) -> Samples | None:
+def _pictures(name: str, column: pa.Array, is_blob: bool, settings: DatasetSettings) -> Samples | None:
     """None if the column is empty, or holds something else."""
+    options = settings.storage_options
+    if pa.types.is_struct(column.type) and "bytes" in (field.name for field in column.type):
+        column = pc.struct_field(column, "bytes")  # Hugging Face's images.
     if not (pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)) or column.null_count == len(
         column
     ):
@@ -126,6 +142,9 @@ def _pictures(name: str, column: pa.Array, is_blob: bool, options: storage.Optio
     is_video = place is not None and place.frame is not None
     start = b"" if is_video else _Blobs([first], options)[0] if is_blob else first
     if not (is_video or start.startswith((payloads.JPEG_START, payloads.PNG_START))):
+        form = next((form for form, mark in OTHER_PICTURES.items() if mark.match(start)), None)
+        if form and "depth" not in name.lower():
+            refuse_unread_camera(name, form, settings)
         return None
     if column.null_count:
         raise BadEpisode(f"{column.null_count} rows have no picture in {name}. Fill them, or `ignore` the column.")

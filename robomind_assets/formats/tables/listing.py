@@ -13,6 +13,9 @@ from robomind_assets.model.layout import Frozen, digest
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 
+# Changes when the same rows would be read differently, so that the next build reads them again.
+METHOD = "tables@2"
+
 
 class Part(Frozen):
     """Which rows an episode is, and what the tables beside them say of it."""
@@ -66,5 +69,5 @@ def _episodes(path: str, name: str, settings: DatasetSettings) -> Iterator[RawFi
         detail = Detail(
             part=part.model_dump_json(), files=(), split=companions.split(episode), success=companions.success(episode)
         )
-        version = digest(snapshot.id, snapshot.delta_manifest_list, keys, part.instruction)
+        version = digest(snapshot.id, snapshot.delta_manifest_list, keys, part.instruction, METHOD)
         yield raw_file(f"{name}/{episode}", "tables", path, size * group["count_all"] // len(values), version, detail)
