@@ -5,10 +5,12 @@ from collections import Counter
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import robomind_assets as rm
 from robomind_assets import settings
+from robomind_assets.dataset import filters
 from robomind_assets.defs.in_process import materialize
 from robomind_assets.execution.progress import Progress
 from tests import oracle
@@ -69,7 +71,7 @@ def test_statistics_and_findings_follow_and_nothing_else_is_rewritten(made):
         findings = made.open(release).episodes()["findings"][0].as_py()
         assert any(finding["kind"] == "missing_instruction" for finding in findings) == lacking
     assert "score" not in made.open("v2").episodes().column_names
-    assert made.files("*.blob") == made.pictures
+    assert made.files("*.blob") == made.pictures != {}
 
 
 def test_training_filters_on_the_columns_and_draws_instructions_by_seed(made):
@@ -86,6 +88,20 @@ def test_training_filters_on_the_columns_and_draws_instructions_by_seed(made):
     assert set(drawn) == {"lift it", "raise it", "pick it up"}
     assert min(Counter(drawn).values()) >= 10
     assert set(tasks(split="val", instruction_seed=1)) == {"pick"}
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ("note LIKE 'bad%'", [False, False]),
+        ("lower(note) = 'bad' OR abs(score) < 2 OR frames > 1", [False, True]),
+        ("note IS NULL AND coalesce(score, 3) > 2", [True, True]),
+        ("NOT checked", [False, False]),
+    ],
+)
+def test_a_column_that_is_still_blank_can_be_filtered_on(condition, expected):
+    episodes = pa.table({"frames": [1, 2]} | {name: [None, None] for name in ("note", "score", "checked")})
+    assert filters.matching(episodes, condition).tolist() == expected
 
 
 class Notes(Progress):

@@ -1,7 +1,9 @@
 """Filters on the episode table, as `where=` and the curation rules write them."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from contextlib import suppress
+from itertools import product
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,9 @@ import pyarrow as pa
 from robomind_assets.dataset.sql_checks import refuse_misleading_sql
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.layout import Array
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # An SQL condition, values by column, a function of one row, or a `pyarrow.compute.Expression`.
 Where: TypeAlias = str | Mapping[str, Any] | Callable[[dict[str, Any]], object] | Any
@@ -40,7 +45,7 @@ def matching(episodes: pa.Table, where: Where) -> Array:
                 raise unknown(
                     "episode column", column, episodes.column_names, "If it is text, put it in single quotes."
                 )
-            kept = pl.DataFrame(numbered).filter(condition)
+            kept = _filtered(pl.DataFrame(numbered), condition)
         else:
             kept = numbered.filter(where)
     except (pl.exceptions.PolarsError, pa.ArrowException) as error:
@@ -49,6 +54,17 @@ def matching(episodes: pa.Table, where: Where) -> Array:
             f"task = 'pour' AND frame_count > 30, on these columns: {', '.join(episodes.column_names)}."
         ) from None
     return np.isin(np.arange(len(episodes)), kept["_position"].to_numpy())
+
+
+def _filtered(episodes: "pl.DataFrame", condition: "pl.Expr") -> "pl.DataFrame":
+    """A user's column in which no episode has a value has no type, and takes whichever the condition needs."""
+    import polars as pl
+
+    blank = [name for name in dict.fromkeys(condition.meta.root_names()) if episodes.schema[name] == pl.Null]
+    for types in product((pl.String, pl.Float64, pl.Boolean), repeat=len(blank)) if blank else ():
+        with suppress(pl.exceptions.PolarsError):
+            return episodes.cast(dict(zip(blank, types, strict=True))).filter(condition)
+    return episodes.filter(condition)
 
 
 def _values(wanted: Any) -> list[Any]:

@@ -52,7 +52,7 @@ def _problem(term: _Term, schema: pa.Schema) -> str | None:
 
 def _is_number_or_text(token: str, schema: pa.Schema) -> bool:
     if (name := token.strip('"`')) in schema.names:
-        return not pa.types.is_boolean(schema.field(name).type)
+        return schema.field(name).type not in (pa.bool_(), pa.null())
     return token[0] in "'0123456789"
 
 
