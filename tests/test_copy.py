@@ -10,6 +10,7 @@ import pytest
 import robomind_assets as rm
 from robomind_assets import settings
 from robomind_assets.dataset.parts import choose_part
+from robomind_assets.execution.stored_settings import stored_row
 from robomind_assets.lake.write import ledger
 from robomind_assets.maintenance.copy import command, records
 from robomind_assets.maintenance.verify.command import verify
@@ -29,6 +30,18 @@ def twice(episode):
 def reach(episode):
     return episode["action"].max()
 """
+COLOUR = f"""
+import robomind_assets as rm
+
+@rm.column(inputs=["{FRONT}"], version="1")
+def colour(episode):
+    return [picture.mean(axis=(0, 1)) for picture in episode["{FRONT}"]]
+"""
+SHEET = """episode,instruction,instruction_2,score,batch,grade
+0,lift,raise,1,A1,good
+1,,,,A2,
+2,rub,scrub,0.5,12,
+"""
 
 
 def copy(project, to, release=None, **options):
@@ -36,7 +49,8 @@ def copy(project, to, release=None, **options):
 
 
 def assert_verifies(warehouse, dataset=AGILEX):
-    assert verify(settings.load(warehouse=warehouse, workers=2), dataset).problems == []
+    verified = verify(settings.load(warehouse=warehouse, workers=2), dataset)
+    assert (verified.problems, verified.pictures > 0) == ([], True)
 
 
 def size(folder):
@@ -50,8 +64,9 @@ def made(tmp_path_factory):
     project.paths = [project.add(name, "wipe" if name in "cd" else "pick", **ONE_CAMERA) for name in "abcd"]
     project.add("empty").write_bytes(b"")
     project.build()
-    (project.root / "cups.csv").write_text("episode,instruction,instruction_2,score\n0,lift,raise,1\n2,rub,scrub,0.5\n")
-    rules = '{ exclude = ["*/d/*"], trim = { "*/c/*" = [2, 9] } }'
+    (project.root / "cups.csv").write_text(SHEET)
+    where = ["batch = 'A3'", "grade LIKE 'bad%'"]
+    rules = f'{{ exclude = ["*/d/*"], exclude_where = {json.dumps(where)}, trim = {{ "*/c/*" = [2, 9] }} }}'
     (project.root / "copied_columns.py").write_text(COLUMNS)
     functions = 'columns = ["copied_columns:twice", "copied_columns:reach"]'
     project.configure(f'labels = "cups.csv"\nrenditions = ["16x24", "16x16-pad"]\n{functions}\ncuration = {rules}')
@@ -73,7 +88,7 @@ def test_a_part_has_its_own_statistics_and_keeps_its_labels_when_moved_and_built
     assert copy(made, tmp_path / "part", where="task = 'wipe'").episodes == 1
     moved = (tmp_path / "part").rename(tmp_path / "moved")
     data = rm.open(moved)
-    assert data.episodes().equals(made.open().episodes()[2:3])
+    assert data.episodes().to_pylist() == made.open().episodes()[2:3].to_pylist()
     assert data.statistics()["action"]["mean"] == pytest.approx(
         oracle.action(made.paths[2])[2:9].mean(axis=0), abs=1e-6
     )
@@ -88,6 +103,39 @@ def test_a_part_has_its_own_statistics_and_keeps_its_labels_when_moved_and_built
     assert (built.stored, built.new, built.release) == (0, False, "v1")
 
 
+def test_a_build_of_a_part_changes_nothing_until_its_sheet_is_edited(made, tmp_path):
+    """The part's only `batch` looks like a number, it has no `grade`, and rules compare both with text."""
+    copy(made, tmp_path, where="task = 'wipe'")
+    before = stored_row(rm.open(tmp_path).source.database).settings
+    assert json.loads(before)["renditions"] == [[16, 24], [16, 16, "pad"]]
+    (built,) = rm.build(warehouse=tmp_path, workers=2)
+    assert (built.new, rm.open(tmp_path).episodes()["batch"].to_pylist()) == (False, ["12"])
+    sheet = tmp_path / f"{AGILEX}.labels.csv"
+    sheet.write_text(sheet.read_text().replace(",12,", ",B12,"))
+    rm.build(warehouse=tmp_path, workers=2)
+    assert rm.open(tmp_path).episodes()["batch"].to_pylist() == ["B12"]
+
+
+def test_a_compact_build_of_an_archive_gets_columns_and_is_copied_with_all_else_deleted(project, tmp_path_factory):
+    path = project.add("a", frames=10, **ONE_CAMERA)
+    recorded = np.array([oracle.colour(path, "camera_front", frame) for frame in range(10)]).transpose(0, 2, 3, 1)
+    shutil.make_archive(project.root / "downloads" / "all", "gztar", project.data)
+    shutil.rmtree(project.data)
+    project.build(data=project.root / "downloads", compact=True)
+    shutil.rmtree(project.root / "downloads")
+    (project.root / "picture_columns.py").write_text(COLOUR)
+    project.configure('columns = "picture_columns:colour"\nrenditions = "16x24"\ncuration.trim = { "*" = [3, 10] }')
+    project.build(data=None)
+    copy(project, to := tmp_path_factory.mktemp("alone"))
+    shutil.rmtree(project.root)
+
+    assert_verifies(to)
+    episode = rm.open(to).episode(0)
+    assert (episode.info["renditions"], episode.info["compact_psnr"] > 20) == (["16x24"], True)
+    assert np.abs(episode[FRONT][:].astype(int) - recorded[3:]).mean(axis=(1, 2, 3)).max() < 10
+    np.testing.assert_allclose(episode["colour"], recorded[3:].mean(axis=(1, 2)), atol=3)
+
+
 def test_an_interrupted_copy_publishes_nothing_and_is_taken_up(made, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(records, "copy_records", lambda *_: 1 / 0)
@@ -97,7 +145,7 @@ def test_an_interrupted_copy_publishes_nothing_and_is_taken_up(made, tmp_path, m
         rm.open(tmp_path)
     pictures = set(tmp_path.rglob("*.blob"))
     copy(made, tmp_path, where="task = 'pick'")
-    assert set(tmp_path.rglob("*.blob")) == pictures
+    assert set(tmp_path.rglob("*.blob")) == pictures != set()
     assert len(ledger.read(rm.open(tmp_path).source.database)) == 2
     assert_verifies(tmp_path)
 
@@ -141,6 +189,7 @@ def test_linked_video_and_raw_pixels_are_copied(tmp_path, pictures):
             inputs.aloha(project.data / "cups" / f"episode_{number}.hdf5", number)
     project.build(link=True)
     expected = {key: np.asarray(values) for key, values in project.open().episode(1).items()}
+    assert any(values.ndim == 4 and values.any() for values in expected.values())
     copy(project, tmp_path / "copy", where="episode_index = 1")
     shutil.rmtree(project.data)
     assert_verifies(tmp_path / "copy", "cups")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from robomind_assets import storage
 from robomind_assets.dataset.own_columns import own_values
 from robomind_assets.execution import stored_settings
+from robomind_assets.lake.columns import parse_size_name
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History
 from robomind_assets.lake.read.release import Release
@@ -25,7 +26,7 @@ from robomind_assets.model.records import (
     SettingsRow,
     StoredLabels,
 )
-from robomind_assets.pipeline.curation.label_sheet import LabelRow, LabelSheet
+from robomind_assets.pipeline.curation.label_sheet import LabelRow, LabelSheet, file_digest
 from robomind_assets.settings import Settings
 
 R = TypeVar("R", RawFile, EpisodeRow, LedgerRow, QualityRow)
@@ -82,7 +83,8 @@ def _settings(release: Release, episodes: Sequence[ReleasedEpisode], sheet: str 
     stored = stored_settings.stored_row(release.database) or stored_settings.resolve(Settings(), release.database).row
     table = {key: value for key, value in json.loads(stored.settings).items() if key not in LEFT_BEHIND}
     table["curation"] = json.loads(release.record.rules or "{}")
-    table["renditions"] = list(dict.fromkeys(size for episode in episodes for size in episode.renditions))
+    sizes = dict.fromkeys(size for episode in episodes for size in episode.renditions)
+    table["renditions"] = list(map(parse_size_name, sizes))
     derived = {state["name"] for entry in _tagged(release, LedgerRow, episodes) for state in entry.derived}
     for key in table.keys() & {"columns", "checks"}:
         table[key] = [reference for reference in table[key] if reference.partition(":")[2] in derived]
@@ -104,7 +106,7 @@ def _write_sheet(target: Database, episodes: Sequence[ReleasedEpisode], recorded
         LabelRow(line=line, names=(row.pop("episode_key"),), values={k: v for k, v in row.items() if v is not None})
         for line, row in enumerate(rows, 2)
     ]
-    sheet = LabelSheet(path=path, columns=tuple(writer.fieldnames)[1:], rows=tuple(stored))
+    sheet = LabelSheet(path=path, columns=tuple(writer.fieldnames)[1:], rows=tuple(stored), written=file_digest(data))
     target.replace(StoredLabels, [StoredLabels(sheet.model_dump_json())])
     storage.write_bytes(path, data)
     return path

@@ -1,6 +1,7 @@
 """Reading a dataset's `labels` sheet: which episodes each row names, and the typed values that it gives them."""
 
 import difflib
+import hashlib
 import math
 import re
 import unicodedata
@@ -42,13 +43,20 @@ class LabelRow(Frozen):
 
 
 class LabelSheet(Frozen):
+    """`written` is the digest of the file that `robomind copy` wrote from these rows."""
+
     path: str = ""
     columns: tuple[str, ...] = ()
     rows: tuple[LabelRow, ...] = ()
+    written: str = ""
 
     @property
     def own_columns(self) -> list[str]:
         return [name for name in self.columns if name not in CORRECTED and not OTHER_INSTRUCTION.fullmatch(name)]
+
+
+def file_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 @lru_cache(maxsize=1)

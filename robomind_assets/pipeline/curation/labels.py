@@ -14,7 +14,13 @@ from robomind_assets.execution.context import BuildContext
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import digest
 from robomind_assets.model.records import EpisodeRow, ReleasedEpisode, StoredLabels
-from robomind_assets.pipeline.curation.label_sheet import OTHER_INSTRUCTION, LabelRow, LabelSheet, parse_labels
+from robomind_assets.pipeline.curation.label_sheet import (
+    OTHER_INSTRUCTION,
+    LabelRow,
+    LabelSheet,
+    file_digest,
+    parse_labels,
+)
 from robomind_assets.pipeline.curation.rules import matching_keys
 
 
@@ -30,13 +36,22 @@ def sheet_in_force(build: BuildContext) -> LabelSheet:
     if stored := stand_in(build):
         return stored
     try:
-        return parse_labels(storage.read_bytes(path, build.dataset_settings.storage_options), path)
+        data = storage.read_bytes(path, build.dataset_settings.storage_options)
     except OSError as error:
         cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
         raise RobomindError(
             f"The labels sheet {path} {cause}. Restore it, or correct `labels` in {build.in_force.row.file}. "
             "Removing that line drops the sheet's corrections."
         ) from error
+    return _as_copied(build, data, path) or parse_labels(data, path)
+
+
+def _as_copied(build: BuildContext, data: bytes, path: str) -> LabelSheet | None:
+    """The rows that a copy's unedited sheet was written from. In CSV, part of a text column may pass for numbers."""
+    written = file_digest(data)
+    # A long sheet is slow to load, so its text is searched first.
+    sheets = (LabelSheet.model_validate_json(row.sheet) for row in build.db.rows(StoredLabels) if written in row.sheet)
+    return next((sheet.but(path=path) for sheet in sheets if sheet.written == written), None)
 
 
 def stand_in(build: BuildContext) -> LabelSheet | None:
