@@ -108,7 +108,7 @@ def built(tmp_path_factory):
 
 def test_values_reach_the_release_and_no_picture_is_written(built):
     data, (a, b, _) = built.open("v2"), built.paths
-    assert built.files("*.blob") == built.pictures
+    assert built.files("*.blob") == built.pictures != {}
     assert np.array_equal(data.episode(1)["progress"], progress(15))
     assert np.allclose(data.episode(0)["observation.colour"], colour(a, 12))
     assert np.allclose(data.episodes()["effort"][:2], [np.abs(oracle.action(path)).sum() for path in (a, b)])
@@ -242,6 +242,31 @@ def test_a_picture_that_does_not_decode_rejects_its_episode_only(project):
     assert rejected["episode_key"] == project.key(spoiled)
     assert "frame 4: the picture does not decode" in rejected["reason"]
     assert len(project.open().episodes()) == 1
+
+
+def test_a_column_outlives_the_depth_that_compacting_leaves_out(project):
+    code = """
+        @rm.column(inputs=["observation.depth.camera_front"], version="1")
+        def nearest(episode):
+            return [picture.min() for picture in episode["observation.depth.camera_front"]]
+    """
+    table = 'columns = "my_lab.columns:nearest"'
+    write_code(project.root, code)
+    project.configure(table)
+    a = project.add("a", frames=3, cameras=["camera_front"])
+    project.build()
+    project.configure(f"{table}\ncompact = true\ncompact_depth = false")
+    project.build()
+    episode = project.open("v2").episode(0)
+    assert "observation.depth.camera_front" not in episode
+    assert episode["nearest"].tolist() == [oracle.depth(a, "camera_front", frame).min() for frame in range(3)]
+
+    b = project.add("b", frames=3, cameras=["camera_front"])
+    with pytest.raises(rm.RobomindError, match=f"`compact_depth = false` leaves out of {project.key(b)}"):
+        project.build()
+    project.configure(f"{table}\ncompact = true")
+    project.build()
+    assert project.open("v3").episode(1)["nearest"][2] == oracle.depth(b, "camera_front", 2).min()
 
 
 def test_stored_settings_import_nothing_and_lose_nothing(built, tmp_path):

@@ -154,6 +154,7 @@ def derive_user_function(build: BuildContext, name: str) -> Derived:
     if stale := list(filter(function.is_stale, episodes)):
         if function.folder is None:
             raise _needs_code(build, function.reference, f"{len(stale):,} of the episodes wait for it")
+        _refuse_depth_left_out(build, function, stale)
         if function.declaration.per and not function.signal:
             function = replace(function, signal=_find_type(build, function, stale))
     return derive(build, [function])
@@ -172,7 +173,9 @@ def user_functions(build: BuildContext) -> list[UserFunction]:
     references = build.dataset_settings.functions
     episodes = build.stored_episodes() if references else []
     folder, layouts = build.settings.code_folder(build.db.dataset), layouts_of(episodes)
-    recorded = list(dict.fromkeys(name for layout in layouts for name in Inputs(layout).names))
+    # Of the sources, since a column outlives the depth that compacting leaves out.
+    sources = dict.fromkeys(episode.row.layout for episode in episodes)
+    recorded = list(dict.fromkeys(name for layout in sources for name in _inputs(layout).names))
     cameras = {camera.key for layout in layouts for camera in layout.cameras}
     in_sheet = labels.sheet_in_force(build).own_columns if episodes else []
     functions: list[UserFunction] = []
@@ -230,6 +233,20 @@ def _needs_code(build: BuildContext, reference: str, cause: str) -> RobomindErro
         "robomind.toml that you chose, so nothing was published. If you trust it, build with --config "
         f"{build.in_force.row.file or 'FILE'}. To do without it, give --config a copy that does not list it."
     )
+
+
+def _refuse_depth_left_out(build: BuildContext, function: UserFunction, stale: Sequence[StoredEpisode]) -> None:
+    """Otherwise new episodes would lack the column, or pass the check, though their sources have its inputs."""
+    if build.compact_settings is None or build.compact_settings.depth:
+        return
+    for episode in stale:
+        in_source, stored = (set(_inputs(layout).names) for layout in (episode.row.layout, episode.layout))
+        if left_out := sorted((in_source - stored).intersection(function.recorded_inputs)):
+            raise RobomindError(
+                f"{function.reference} reads {left_out[0]}, which `compact_depth = false` leaves out of "
+                f"{episode.episode_key}. Under [datasets.{build.db.dataset}] in robomind.toml, remove that line to "
+                "store depth again from the sources, or take the function out."
+            )
 
 
 def _find_type(build: BuildContext, function: UserFunction, stale: Sequence[StoredEpisode]) -> Signal | None:
