@@ -124,3 +124,15 @@ class Robots(Project):
 def read(path, *names):
     with h5py.File(path) as file:
         return np.column_stack([file[name][()] for name in names])
+
+
+def grey_error(picture, path, camera, frame):
+    """How far a padded, square, channels-first picture is from the file's. Grey is the same in either colour order."""
+    with h5py.File(path) as file:
+        raw = file.get(f"observations/images/{camera}")
+        pixels = raw[frame] if raw else cv2.imdecode(file[f"observations/rgb_images/{camera}"][frame], cv2.IMREAD_COLOR)
+    side = picture.shape[-1]
+    height = side * pixels.shape[0] // pixels.shape[1]
+    expected = np.zeros((side, side))
+    expected[(side - height) // 2 :][:height] = cv2.resize(pixels.mean(2), (side, height), interpolation=cv2.INTER_AREA)
+    return np.abs(picture.mean(axis=0) - expected).mean()

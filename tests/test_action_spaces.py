@@ -14,7 +14,7 @@ from robomind_assets.media import pictures
 from robomind_assets.model.layout import ACTION, STATE, Camera
 from tests import oracle
 from tests.factories import AGILEX, Project
-from tests.robots import ALOHA, FRANKA, UR, Robots, read, wrapped
+from tests.robots import ALOHA, FRANKA, UR, Robots, grey_error, read, wrapped
 
 torch = pytest.importorskip("torch")
 spatial = pytest.importorskip("scipy.spatial.transform")
@@ -32,7 +32,12 @@ FORMS = {
 
 @pytest.fixture(scope="module")
 def robots(tmp_path_factory):
-    return Robots(tmp_path_factory.mktemp("robots")).build_all()
+    built = Robots(tmp_path_factory.mktemp("robots")).build_all()
+    # The expected values come from the files that a release lists, so it must list them all.
+    for name in (AGILEX, FRANKA, UR, ALOHA):
+        assert sorted(built.files_of(name, None)) == sorted((built.data / name).rglob("*.hdf5"))
+        assert len(built.files_of(name)) == 3
+    return built
 
 
 def whole(samples):
@@ -157,6 +162,8 @@ def test_an_episode_with_a_frozen_pose_is_left_out_and_listed(robots):
     assert windows.report.left_out == {"a sound pose": [frozen]}
     assert len(windows) == len(numbers(robots[UR], where=f"episode_key != '{frozen}'"))
     assert windows.statistics()[STATE]["count"] == 20 + 23
+    with pytest.raises(rm.RobomindError, match=f'episodes of {UR} has a sound pose.*space="joints"'):
+        numbers(robots[UR], space="pose", where={"episode_key": frozen})
 
 
 def test_val_is_normalised_by_the_quantiles_of_train(robots):
@@ -212,6 +219,7 @@ assert loaded <= {"numpy", "robomind_assets"}, loaded"""
         (AGILEX, {"grippers": "unit"}, "gripper_range"),
         (UR, {"actions": "relativ"}, "Did you mean 'relative'"),
         (UR, {"rotation": "euler"}, "applies to poses"),
+        (UR, {"where": "score > 1"}, f"{UR} v1: Unknown episode column 'score'"),
         (UR, {"fps": 0}, "above 0"),
         (UR, {"fit": "fill"}, "Unknown fit"),
         (UR, {"normalize_per_step": True}, "needs normalize"),
@@ -283,9 +291,8 @@ def test_renditions_and_the_device_decoder_fit_alike(tmp_path, fit):
 
 def test_a_mixture_puts_each_robot_in_its_slots(robots):
     options = {"fps": 30, "actions": "relative", "normalize": "quantile", "image_size": (32, 32), "fit": "pad"}
-    datasets = [
-        robots[name].windows(offsets={ACTION: range(HORIZON)}, **options) for name in (AGILEX, FRANKA, UR, ALOHA)
-    ]
+    names = AGILEX, FRANKA, UR, ALOHA
+    datasets = [robots[name].windows(offsets={ACTION: range(HORIZON)}, **options) for name in names]
     mixed = rm.mix(datasets, [3, 1, 1, 1], width=32)
     both, cameras = [*range(6), 7, *range(8, 14), 15], ("base", "left_wrist", "right_wrist")
     slots = [both, list(range(8, 16)), [*range(8, 14), 15], both]
@@ -311,8 +318,12 @@ def test_a_mixture_puts_each_robot_in_its_slots(robots):
         assert not sample[ACTION][:, ~sample["action_mask"]].any()
         for slot, camera in zip(cameras, own_cameras[number], strict=True):
             assert sample[f"observation.images.{slot}_is_missing"] == (camera is None)
-            expected = own[f"observation.images.{camera}"] if camera else torch.zeros(3, 32, 32, dtype=torch.uint8)
-            assert torch.equal(sample[f"observation.images.{slot}"], expected)
+            picture = sample[f"observation.images.{slot}"]
+            if camera:
+                path = robots.files_of(names[number], None)[sample["episode_index"]]
+                assert grey_error(picture.numpy(), path, camera, int(sample["frame_index"])) < 4
+            else:
+                assert (picture.shape, picture.any()) == ((3, 32, 32), False)
         restored = mixed.restore(sample[ACTION], sample[STATE], sample["dataset_index"])
         np.testing.assert_allclose(restored, datasets[number].restore(own[ACTION], own[STATE]), atol=1e-6)
     assert set(batch["dataset_index"].tolist()) == {0, 1, 2, 3}

@@ -13,7 +13,7 @@ from robomind_assets.dataset.spaces import reader
 from robomind_assets.defs.in_process import materialize
 from tests import faults
 from tests.factories import robomind
-from tests.robots import ALOHA, MIXTURE_OPTIONS, SETTINGS, UR, Robots, read
+from tests.robots import ALOHA, MIXTURE_OPTIONS, SETTINGS, UR, Robots, grey_error, read
 
 MIXTURE = f"""
 [mixtures.pretrain]
@@ -81,6 +81,9 @@ def test_it_opens_as_the_same_mix_without_measuring_again(published, monkeypatch
     expected, actual = (samples.batch(range(len(by_hand))) for samples in (by_hand, mixed))
     assert expected.keys() == actual.keys()
     assert all(np.array_equal(values, actual[key]) for key, values in expected.items())
+    for sample, name, camera, file in ((0, UR, "camera_top", 0), (-1, ALOHA, "cam_high", -1)):
+        picture, frame = actual["observation.images.base"][sample].numpy(), int(actual["frame_index"][sample])
+        assert grey_error(picture, published.files_of(name)[file], camera, frame) < 4
 
 
 def test_its_members_are_pinned_until_its_release_is_dropped(copy):
@@ -92,13 +95,14 @@ def test_its_members_are_pinned_until_its_release_is_dropped(copy):
     def gc(*arguments):
         return robomind("gc", *arguments, "--warehouse", copy.warehouse, check=False)
 
-    with pytest.raises(rm.RobomindError, match="pinned by 'mixture pretrain v1', 'mixture pretrain v2'"):
+    with pytest.raises(rm.RobomindError, match="pinned by 'mixture pretrain v1', 'mixture pretrain v2'") as raised:
         faults.gc(copy, "v1")
+    assert "`robomind gc pretrain --drop-release v1` and `robomind gc pretrain --drop-release v2`" in str(raised.value)
     assert gc(UR, "--pin", "v1", "--holder", "the paper").returncode == 0
     assert gc("pretrain", "--drop-release", "v1", "--drop-release", "v2").returncode == 0
     with pytest.raises(rm.RobomindError, match="no release of the mixture"):
         copy["pretrain"]
-    with pytest.raises(rm.RobomindError, match=r"pinned by 'the paper'\."):
+    with pytest.raises(rm.RobomindError, match=rf"by 'the paper'\. First run .* {UR} --unpin v1 --holder 'the paper'"):
         faults.gc(copy, "v1")
     assert gc(UR, "--unpin", "v1", "--holder", "the paper", "--drop-release", "v1").returncode == 0
     with pytest.raises(rm.RobomindError, match="no release"):
@@ -111,6 +115,7 @@ def test_its_members_are_pinned_until_its_release_is_dropped(copy):
         ("fps = 30\n", "", r"at 30 Hz, and cups at 50 Hz. Set `fps` under \[mixtures.other\]"),
         ("horizon = 4", "width = 12", "Give a width of 16"),
         ("horizon = 4", 'space = "pose"\nhorizon = 4', "No end-effector pose"),
+        ("horizon = 4", "horizon = 16", f"^{UR} has no sample for a chunk of 16.*has 14 steps. Lower.*`horizon`"),
         ("32x32", "64x64", f"{UR} v1 lacks the rendition 64x64-pad.*\n{ALOHA} v1 lacks"),
         (f"{ALOHA} = 1", "cup = 1", "Did you mean 'cups'"),
     ],

@@ -126,6 +126,7 @@ def test_a_wrong_query_says_why(made, query, cause):
 
 def test_sql_reads_no_picture_and_no_question_loads_torch(made, tmp_path):
     copy = shutil.copytree(made.warehouse, tmp_path / "copy", ignore=shutil.ignore_patterns("*.blob"))
+    assert made.files("*.blob")
     program = (
         "import sys, robomind_assets as rm; data = rm.open(sys.argv[1]); data.episode(0)['action'];"
         "print(len(data.sql('SELECT * FROM frames')), {'torch', 'dagster'} & set(sys.modules))"

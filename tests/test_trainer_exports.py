@@ -75,6 +75,10 @@ def test_openpi_gets_absolute_data_and_statistics_of_relative_chunks(project, ex
     paths = project.files_of(AGILEX)
     written = pq.read_table(project.root / "openpi/data/chunk-000/episode_000001.parquet")
     assert np.array_equal(written["actions"].to_pylist(), oracle.action(paths[1]))
+    for slot, camera in {"": "front", "left_wrist_": "left_wrist", "right_wrist_": "right_wrist"}.items():
+        pixels, _ = decoded(project.root / f"openpi/videos/chunk-000/{slot}image/episode_000001.mp4")
+        recorded = [oracle.colour(paths[1], f"camera_{camera}", frame) for frame in range(written.num_rows)]
+        assert np.abs(pixels.transpose(0, 3, 1, 2).astype(int) - recorded).mean(axis=(1, 2, 3)).max() < 10
     states = np.concatenate([oracle.state(path) for path in paths])
     for key, values in {"state": states, "actions": relative_chunks(project, pad=True).reshape(-1, 14)}.items():
         expected = [values.mean(0), values.std(0), *np.quantile(values, [0.01, 0.99], axis=0)]
@@ -92,7 +96,8 @@ def test_groot_gets_its_modalities_and_statistics_per_step(project, exports):
     np.testing.assert_allclose(relative["right_arm"]["std"], chunks.std(axis=0), atol=1e-6)
     np.testing.assert_allclose(relative["right_arm"]["q01"], np.quantile(chunks, 0.01, axis=0), atol=1e-6)
     features = meta(project, "groot", "info.json")["features"]
-    assert meta(project, "groot", "stats.json").keys() == {key for key in features if "float" in features[key]["dtype"]}
+    floats = {key for key in features if "float" in features[key]["dtype"]}
+    assert meta(project, "groot", "stats.json").keys() == floats == {"observation.state", "action", "timestamp"}
     assert features[FRONT]["info"]["video.codec"] == "h264"
 
 

@@ -100,11 +100,17 @@ def _member(release: Release, settings: MixtureSettings) -> tuple[MixtureMember,
     usable = episodes["success"].to_numpy() & episodes["excluded"].is_null().to_numpy()
     timeline.refuse_assumed_rate(usable, "mixed")
     usable = np.all([usable, reader.supplied(), *map(store.columns.supplied, cameras)], axis=0)
+    train, segments = usable & in_split(release, "train"), timeline.segments
+    reader.require_poses(release.episodes["default"].to_numpy() & in_split(release, "train"))
+    chosen = train[segments.positions]
+    if (longest := (segments.stops - segments.starts)[chosen].max(initial=0)) < settings.horizon:
+        raise RobomindError(
+            f"{release.dataset} has no sample for a chunk of {settings.horizon} actions: the longest train episode "
+            f"that it can supply has {longest} steps. Lower the mixture's `horizon`, or take it out of `datasets`."
+        )
     statistics = {STATE: reader.statistics(STATE), ACTION: reader.statistics(ACTION, np.arange(settings.horizon))}
     if method := normalization(settings.normalize):
         reader = reader.normalized(method, statistics)
-    train, segments = usable & in_split(release, "train"), timeline.segments
-    chosen = train[segments.positions]
     anchors = Anchors.over(segments.starts[chosen], segments.stops[chosen], (0, settings.horizon - 1), 1, "drop")
     member = MixtureMember(
         dataset=release.dataset,

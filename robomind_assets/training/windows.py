@@ -114,6 +114,7 @@ class Windows(Samples):
         self.assembler = Assembler(self.timeline, chosen, spans, dtype == "float32")
         # A bit per episode: all that the pickle needs, however large the release.
         self._wanted = np.packbits(wanted)
+        self._reader.require_poses(wanted)
         if not self._supplied().any():
             raise RobomindError(f"No episode has all of {', '.join(self.report.left_out)}. Ask for fewer columns.")
         self._length = len(self._anchors)
@@ -291,11 +292,15 @@ class Windows(Samples):
 
 def _wanted(data: ReleaseReader, split: str | None, where: filters.Where | None, failed: bool, excluded: bool) -> Array:
     episodes = data.episodes()
+    try:
+        matching = where is None or filters.matching(episodes, where)
+    except RobomindError as error:  # A mixture gives one filter to all its datasets, whose columns may differ.
+        raise RobomindError(f"{data.name} {data.release}: {error}") from None
     conditions = {
         f"in split {split!r}": in_split(data.source, split),
         "successful (see include_failed)": failed or episodes["success"].to_numpy(),
         "not excluded (see include_excluded)": excluded or episodes["excluded"].is_null().to_numpy(),
-        f"a match for where={where!r}": where is None or filters.matching(episodes, where),
+        f"a match for where={where!r}": matching,
     }
     mask = np.ones(len(episodes), bool)
     for condition, met in conditions.items():

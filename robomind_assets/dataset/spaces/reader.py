@@ -41,6 +41,16 @@ class SpaceReader:
         store = self.timeline.store
         return poses.has_sound_poses(store) if self.has_poses else np.ones(len(store.release.episodes), bool)
 
+    def require_poses(self, episodes: Array) -> None:
+        """Raises if there are such episodes, and pose space would leave them all out."""
+        if episodes.any() and not (episodes & self.supplied()).any():
+            dataset = self.space.dataset
+            raise RobomindError(
+                f"None of the chosen episodes of {dataset} has a sound pose: each is missing, not finite, frozen while "
+                'the arm moves, or has a quaternion whose length is not 1. Use space="joints", or correct `pose` and '
+                f"`rotation` under [datasets.{dataset}.arms] in robomind.toml and build again."
+            )
+
     def read(self, rows: Mapping[str, Array], anchors: Array) -> dict[str, Array]:
         """The state, the action or both, as the model gets them."""
         read, state = {}, None
@@ -87,6 +97,7 @@ class SpaceReader:
                 return _as_arrays({name: value for name, value in vars(row).items() if not isinstance(value, str)})
         if episodes is None:
             episodes = release.episodes["default"].to_numpy() & (release.episodes["split"].to_numpy() == "train")
+        self.require_poses(episodes)
         if not (chosen := episodes & self.supplied()).any():
             raise RobomindError(
                 f"{release.dataset} {release.name} has no train episodes, so nothing to normalise with."

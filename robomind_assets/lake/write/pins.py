@@ -1,5 +1,8 @@
 """Releases that `gc` may not drop, each held by a named holder. Writers hold the dataset's lock."""
 
+import re
+import shlex
+
 from robomind_assets.lake import paths
 from robomind_assets.lake.database import Database
 from robomind_assets.model.errors import unknown
@@ -26,3 +29,10 @@ def unpin(db: Database, release: str, holder: str) -> bool:
 
 def mixture_holder(mixture: str, release: str) -> str:
     return f"mixture {mixture} {release}"
+
+
+def freeing_command(dataset: str, release: str, holder: str) -> str:
+    """A mixture's pin goes with its release, which could not be read without it."""
+    if mixture := re.fullmatch(mixture_holder(r"(\S+)", r"(v\d+)"), holder):
+        return f"robomind gc {mixture[1]} --drop-release {mixture[2]}"
+    return f"robomind gc {dataset} --unpin {release} --holder {shlex.quote(holder)}"

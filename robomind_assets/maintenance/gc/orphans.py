@@ -70,8 +70,8 @@ def collect(db: Database, drop: Collection[str] = (), dry_run: bool = False) -> 
             raise unknown("release", name, paths.release_names(db.warehouse, db.dataset))
         if holders := pins.holders(db, name):
             raise RobomindError(
-                f"Nothing was removed, since {db.dataset} {name} is pinned by {', '.join(map(repr, holders))}. Drop "
-                f"that mixture's release first, or run `robomind gc {db.dataset} --unpin {name} --holder HOLDER`."
+                f"Nothing was removed, since {db.dataset} {name} is pinned by {', '.join(map(repr, holders))}. First "
+                f"run {' and '.join(f'`{pins.freeing_command(db.dataset, name, holder)}`' for holder in holders)}."
             )
     releases = [replace(release, dropped=True) if release.name in drop else release for release in releases]
     unfinished = {publishing.next_name(releases)}.difference(paths.release_names(db.warehouse, db.dataset))
