@@ -26,6 +26,7 @@ class Built:
 
     `rejected` gives the cause for every source that cannot be used. Those of them in `kept` have a good stored copy,
     which stays in the release. `duplicates` maps each second copy of a recording to its episode's key.
+    `linked` counts those of the `stored` episodes that point at their sources: some formats are copied in any mode.
     `compacted` counts the copied or linked episodes that became compact. Of those `compacted_without_source`, earlier
     releases hold the only exact pictures. `left_as_stored` says why episodes are not compact, or exact, as was asked.
     A mixture has `members`, the release of each of its datasets, and counts their train episodes and samples.
@@ -56,6 +57,7 @@ class Built:
     compacted: int = 0
     compacted_without_source: int = 0
     left_as_stored: dict[str, str] = field(default_factory=dict)
+    linked: int = 0
 
 
 def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
@@ -157,6 +159,7 @@ def build_dataset(
         episodes=published.release.episode_count,
         frames=published.release.frame_count,
         stored=ingested.stored,
+        linked=ingested.linked,
         removed=ingested.removed,
         missing=listed.missing,
         link=ingested.link,

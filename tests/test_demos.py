@@ -42,7 +42,8 @@ def test_robomimic_builds_without_settings_and_added_demos_alone_are_stored(tmp_
         h5["data/demo_1/cloud"] = h5["data/demo_10/cloud"] = cloud
         h5["mask/train"], h5["mask/valid"] = [b"demo_0", b"demo_1", b"demo_10"], [b"demo_2"]
     assert formats.dataset_names(settings.load(data=project.data)) == ["lift_ph"]
-    assert project.build(link=True)["frames"].stored == 4
+    ingested = project.build(link=True)["frames"]
+    assert (ingested.stored, ingested.linked) == (4, 0)
     robomimic(path, [3, 11])
     assert project.build()["frames"].stored == 2
     data = project.open()

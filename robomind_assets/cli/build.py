@@ -123,7 +123,8 @@ def _summary(warehouse: str, built: "Built") -> str:
         lines.append(f"  Since {previous}: {counts(changed) if any(changed.values()) else 'the same episodes'}")
     which = f"{built.dataset}{_warehouse_option(warehouse)}"
     facts = {
-        "stored in compact mode" if built.compact else "linked" if built.link else "copied": built.stored,
+        "stored in compact mode" if built.compact else "copied": built.stored - built.linked,
+        "linked": built.linked,
         "compacted; `robomind gc` frees the originals with the last release that holds them": built.compacted,
         "of those with no source, so earlier releases hold the only exact pictures": built.compacted_without_source,
         "removed": built.removed,

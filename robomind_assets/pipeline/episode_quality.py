@@ -26,7 +26,7 @@ from robomind_assets.quality.signal_roles import signal_roles
 from robomind_assets.settings import DatasetSettings
 
 # Raise one of these when its code changes, and the next build does that step again.
-SIGNALS_METHOD, PICTURES_METHOD, JUDGING_METHOD = "measure@3", "measure@2", "judge@2"
+SIGNALS_METHOD, PICTURES_METHOD, JUDGING_METHOD = "measure@3", "measure@2", "judge@3"
 # The findings' snapshot names everything that they were judged from, so that a re-run need not read the measurements.
 JUDGED_FROM = "robomind.judged-from"
 # The same snapshot holds the lag that the findings allow for, so a release's tag keeps it too.

@@ -43,6 +43,7 @@ STAYS_COMPACT = (
 @dataclass(frozen=True)
 class Ingested:
     stored: int
+    linked: int
     removed: int
     relinked: int
     rejected: dict[str, str]
@@ -98,7 +99,7 @@ def store_frames(build: BuildContext) -> Ingested:
     rows = {row.episode_key: row for row in build.db.rows(EpisodeRow)}
     raw_files = {raw.episode_key: raw for raw in build.db.rows(RawFile)}
     frames = Frames.create(build.db, build.dataset_settings.vector_format)
-    link, compact, stored = build.in_force.row.link, build.in_force.row.compact, 0
+    link, compact, stored, linked = build.in_force.row.link, build.in_force.row.compact, 0, 0
     with build.committer() as committer:
         removed = _remove_outdated(committer, rows)
         jobs = _jobs(build, committer, rows, raw_files)
@@ -115,6 +116,7 @@ def store_frames(build: BuildContext) -> Ingested:
                 for message, entries in staged.groups:
                     committer.append(message, entries)
                     stored += len(entries)
+                    linked += sum(bool(entry.linked_path) for entry in entries)
                 committer.record(staged.without_new_frames)
                 committer.commit_if_due()
                 advance(len(batch))
@@ -126,14 +128,14 @@ def store_frames(build: BuildContext) -> Ingested:
     if any(job.entry and job.entry.stored for job in jobs):
         # Where a replacement failed, the stored copy's description comes back into force.
         describe_episodes(build, retry_unreadable=False)
-    if build.asked_to_copy and (linked := [entry for entry in after if entry.linked_path]):
-        raise cannot_copy(len(linked), linked[0].episode_key, str(linked[0].refusal))
+    if build.asked_to_copy and (uncopied := [entry for entry in after if entry.linked_path]):
+        raise cannot_copy(len(uncopied), uncopied[0].episode_key, str(uncopied[0].refusal))
     rejected = {key: entry.rejection for key, entry in committer.rows.items() if entry.rejection}
     relinked = relink(build, raw_files)
     compacted, unread = compact_stored(build)
     without_source = sum(not raw_files[key].present for key in compacted)
     left = _left_as_stored(build, unread)
-    return Ingested(stored, removed, relinked, rejected, link, compact, len(compacted), without_source, left)
+    return Ingested(stored, linked, removed, relinked, rejected, link, compact, len(compacted), without_source, left)
 
 
 def _left_as_stored(build: BuildContext, unread: dict[str, str]) -> dict[str, str]:
