@@ -1,6 +1,6 @@
 """Exports for openpi and GR00T, parts of a release, and video that is copied.
 
-OLD_LEROBOT_PYTHON names the Python of an environment with lerobot==0.3.3, which then reads the exports.
+OLD_LEROBOT_PYTHON names the Python of an environment with lerobot==0.3.3, datasets<4 and av<16, to read the exports.
 """
 
 import json
@@ -18,7 +18,7 @@ from robomind_assets import RobomindError
 from robomind_assets.defs.in_process import materialize_reader
 from robomind_assets.execution.progress import Progress
 from tests import lerobot_data, oracle
-from tests.factories import AGILEX, FRONT, Project, is_red, robomind
+from tests.factories import AGILEX, FRONT, SHARED, Project, is_red, robomind
 from tests.lerobot_checks import imported, lerobot_warnings
 from tests.robots import Robots
 
@@ -105,6 +105,23 @@ def test_a_v2_export_imports_as_the_same_episodes(project, exports, tmp_path):
     again = imported(project.root / "groot", tmp_path).open()
     assert np.array_equal(again.episode(2)["action"], oracle.action(project.files_of(AGILEX)[2]))
     assert is_red(np.moveaxis(np.asarray(again.episode(2)[FRONT][3]), -1, 0))
+
+
+@pytest.mark.skipif(not (SHARED / "lerobot").exists(), reason="needs the shared LeRobot datasets")
+def test_no_column_of_an_export_holds_the_task_numbers_of_its_source(tmp_path):
+    source = SHARED / "lerobot/groot_pick_place_v2"
+    project = Project(tmp_path, source, source.name)
+    project.build()
+    export(project, tmp_path / "out", trainer="groot", split="all", where="episode_index = 1")
+
+    def task(folder, episode, column):
+        texts = [json.loads(line)["task"] for line in (folder / "meta/tasks.jsonl").read_text().splitlines()]
+        return texts[pq.read_table(folder / f"data/chunk-000/episode_{episode:06}.parquet")[column][0].as_py()]
+
+    assert task(tmp_path / "out", 0, "task_index") == task(source, 1, "annotation.human.action.task_description")
+    columns = pq.read_schema(tmp_path / "out/data/chunk-000/episode_000000.parquet").names
+    assert "next.reward" in columns
+    assert not [name for name in columns if name.startswith("annotation.")]
 
 
 @pytest.mark.skipif(not OLD_LEROBOT, reason="needs OLD_LEROBOT_PYTHON")

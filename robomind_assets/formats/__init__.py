@@ -221,6 +221,8 @@ def _nothing_found(listings: list[Listing]) -> NoSources:
         seen["parts" if ".tar.gz.part-" in file else file.rpartition(".")[2].lower()].append(file)
     if seen["parts"]:
         message += f" No episode was found at the start of {seen['parts'][0]}. Download its first parts in full."
+    elif packed := seen["gz"] + seen["tgz"] + seen["tar"] + seen["zip"]:
+        message += f" Only archives of HDF5 episodes are read in place. If {packed[0]} holds another format, unpack it."
     elif others := seen["hdf5"] + seen["h5"]:
         message += f" For HDF5 files in another layout, run: robomind inspect {shlex.quote(others[0])}"
     return NoSources(message)

@@ -73,6 +73,7 @@ def export_lerobot(
         Release(build.settings.warehouse, build.db.dataset, release),
         build.dataset_settings.storage_options,
         None if split == "all" else split,
+        annotations=False,
         **choices,
     )
     location = storage.absolute(to or f"{build.settings.warehouse}/lerobot_export/{build.db.dataset}")

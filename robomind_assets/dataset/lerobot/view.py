@@ -36,6 +36,7 @@ class Choices:
     """What a view holds; `Dataset.lerobot` describes each. It survives JSON, since checkpoints record it.
 
     With `signals_in_state` the signals follow the state's own components, where every policy reads them.
+    GR00T's `annotations` are numbers in the source's list of tasks, which is not the view's list.
     """
 
     cameras: Sequence[str] | None = None
@@ -46,6 +47,7 @@ class Choices:
     where: str | None = None
     fraction: float = 1
     signals_in_state: bool = False
+    annotations: bool = True
 
     def __post_init__(self) -> None:
         vars(self).update(depth=flag("depth", self.depth), image_size=as_size(self.image_size))
@@ -212,6 +214,8 @@ class View:
         chosen += [] if choices.signals_in_state else offered.expand(choices.signals)
         per_frame = {key: signal for key, signal in offered.signals.items() if not signal.is_episode_vector}
         own = [key for key, signal in per_frame.items() if signal.derived or self._imported]
+        if not choices.annotations:
+            own = [key for key in own if not (key.startswith("annotation.") and "int" in per_frame[key].dtype)]
         if self._imported and choices.cameras is None:
             own += [key for key, camera in offered.cameras.items() if camera.kind == "depth"]
         chosen += [key for key in own if offered.supplied(key)[self._default].all()]
