@@ -170,6 +170,27 @@ def test_encoded_pictures_decode_to_the_same_batch(built):
     assert is_red(small[0])
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize("encoded", [False, True])
+def test_pinned_batches_reach_a_busy_gpu_as_the_cpu_gives_them(built, encoded):
+    options = {"depth": True, "offsets": {FRONT: [0, 1]}}
+    loader = built.open().windows(encoded=encoded, **options).loader(2, num_workers=2, pin_memory=True)
+    arrived, square = [], torch.ones(4096, 4096, device="cuda")
+    for batch in loader:
+        assert batch["action"].is_pinned()
+        square @ square  # Still queued when the batch is decoded.
+        arrived.append(rm.decode(batch, "cuda"))
+    for batch, expected in zip(arrived, built.open().windows(**options).loader(2), strict=True):
+        assert all(value.is_cuda for value in batch.values() if torch.is_tensor(value))
+        found = rm.decode(batch, "cpu")
+        if encoded:  # nvJPEG rounds and widens colour in its own way.
+            assert (found[FRONT].float() - expected[FRONT]).abs().mean((2, 3, 4)).max() < 3
+            assert is_red(found[FRONT][0, 0])
+            found[FRONT] = expected[FRONT]
+        assert_same(found, expected)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
