@@ -29,7 +29,7 @@ def decoded(file: object, width: int) -> list[np.ndarray]:
 def through_h264(pictures: list[np.ndarray]) -> list[np.ndarray]:
     with av.open(buffer := io.BytesIO(), "w", "mp4") as container:
         stream = container.add_stream("libx264", 24, options={"crf": "28", "preset": "veryfast"})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         for frame in [*map(av.VideoFrame.from_ndarray, pictures), None]:
             container.mux(stream.encode(frame))
     return decoded(io.BytesIO(buffer.getvalue()), 320)

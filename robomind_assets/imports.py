@@ -19,10 +19,7 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def how_to_install(extra: str) -> str:
-    command = f"pip install '.[{extra}]' in a clone, or the same with the wheel's path in place of the dot."
-    if extra == "lerobot" and sys.version_info < (3, 12):
-        return f"LeRobot needs Python 3.12 or later, and this is 3.11. In an environment of that Python, run {command}"
-    return f"Run {command}"
+    return f"Run uv pip install '.[{extra}]' in a clone. The README says how to install elsewhere."
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Fixtures for every test, and the settings that keep tests on this machine."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -56,6 +57,10 @@ def pytest_configure(config):
         DAGSTER_DISABLE_TELEMETRY="1",
         RAY_USAGE_STATS_ENABLED="0",
     )
+
+
+def pytest_runtest_teardown():
+    gc.unfreeze()  # A command that ran in this process froze its objects, and Hypothesis could no longer find its own.
 
 
 @pytest.fixture

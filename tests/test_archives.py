@@ -11,6 +11,7 @@ import tarfile
 import threading
 import time
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -169,12 +170,13 @@ def test_other_archives_are_left_alone_and_inspect_reads_the_start(tree, project
 
 @pytest.mark.parametrize("suffix", [".tar.gz", ".tar"])
 def test_any_cut_gives_whole_members_and_says_that_it_is_one(tmp_path, suffix):
-    seeded, whole = random.Random(0), io.BytesIO()
+    seeded, whole, stops = random.Random(0), io.BytesIO(), []
     contents = {f"task/{number}": seeded.randbytes(seeded.choice([0, 512, 700, 3000])) for number in range(8)}
     with tarfile.open(fileobj=whole, mode="w:gz" if suffix == ".tar.gz" else "w") as tar:
         for name, content in contents.items():
             (entry := tarfile.TarInfo(name)).size = len(content)
             tar.addfile(entry, io.BytesIO(content))
+            stops.append(tar.offset)
         end = tar.offset + 1024
     path, data = tmp_path / f"task{suffix}", whole.getvalue()
     for cut in [*seeded.sample(range(min(end, len(data))), 60), 0, 512, 1024, len(data)]:
@@ -187,6 +189,8 @@ def test_any_cut_gives_whole_members_and_says_that_it_is_one(tmp_path, suffix):
         except archives.Incomplete:
             incomplete = True
         assert found == dict(list(contents.items())[: len(found)])
+        readable = zlib.decompressobj(31).decompress(data[:cut]) if suffix == ".tar.gz" else data[:cut]
+        assert len(found) >= sum(stop < len(readable) for stop in stops), cut
         assert (incomplete, len(found) == 8 or incomplete) == (cut < len(data), True), cut
 
 
@@ -203,7 +207,7 @@ def test_any_damage_to_a_zip_is_named_or_leaves_its_members_right(tmp_path, meth
             for member in archives.members(archive):
                 archives.copy(archive, member, (content := bytearray()).extend)
                 assert content == b"abc" * 9
-        except (archives.Incomplete, archives.Damaged, archives.DamagedMember):
+        except archives.Incomplete, archives.Damaged, archives.DamagedMember:
             refused += 1
     assert refused > 50
 

@@ -78,7 +78,8 @@ def libero(project, folder, number):
 
 
 def rlds(project, folder, number):
-    from tests.test_rlds import group, tensor, tfrecord
+    tfrecord = pytest.importorskip("tfrecord")
+    from tests.test_rlds import group, tensor
 
     def image(size, channels=3, dtype="uint8"):
         return {"image": {"shape": {"dimensions": [*map(str, size), str(channels)]}, "dtype": dtype}}
@@ -153,7 +154,7 @@ def test_episodes_are_compacted_from_their_copy_and_from_their_source(tmp_path, 
         for key, values in expected.items():
             if key in (EYE, SIDE):
                 assert episode[key][:].shape == values.shape
-                assert min(map(psnr, episode[key][:], values)) > 30 > psnr(episode[key][1:], values[:-1])
+                assert min(map(psnr, episode[key][:], values, strict=True)) > 30 > psnr(episode[key][1:], values[:-1])
             else:
                 np.testing.assert_array_equal(episode[key][:], values, strict=True)
     assert faults.verify(project).problems == []

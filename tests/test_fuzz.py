@@ -93,7 +93,7 @@ def fuzz(name):
         try:
             PARSERS[name](np.random.default_rng(seed))
             outcomes["read"] += 1
-        except (ValueError, RobomindError):
+        except ValueError, RobomindError:
             outcomes["refused"] += 1
         except BaseException as error:
             error.add_note(f"seed {seed}")

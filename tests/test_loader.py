@@ -50,6 +50,11 @@ def test_workers_give_the_same_batches(data, method):
             assert_same(ours, theirs)
 
 
+def test_workers_are_forked_by_default_so_that_nothing_need_be_pickled(data):
+    windows = data.windows(cameras=[], adapter=lambda sample: sample["frame_index"])
+    assert torch.cat(list(windows.loader(10, num_workers=1))).tolist() == 4 * list(range(10))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize(
     "workers", [{}, {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}]

@@ -163,7 +163,7 @@ def _of_samples(data, key, expected):
     for camera, pictures in colour.items():
         size = pictures[frames[0]].shape[:2]
         batch = data.windows(None, cameras=[camera.rpartition(".")[2]], image_size=size, **options).batch(frames)
-        if not all(map(_alike, batch[camera].permute(0, 2, 3, 1).numpy(), pictures.values())):
+        if not all(map(_alike, batch[camera].permute(0, 2, 3, 1).numpy(), pictures.values(), strict=True)):
             yield f"training's {camera} differs"
 
 

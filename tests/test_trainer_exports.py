@@ -112,7 +112,7 @@ def test_no_column_of_an_export_holds_the_task_numbers_of_its_source(tmp_path):
     source = SHARED / "lerobot/groot_pick_place_v2"
     project = Project(tmp_path, source, source.name)
     project.build()
-    export(project, tmp_path / "out", trainer="groot", split="all", where="episode_index = 1")
+    export(project, tmp_path / "out", trainer="groot", actions="absolute", where="episode_index = 1")
 
     def task(folder, episode, column):
         texts = [json.loads(line)["task"] for line in (folder / "meta/tasks.jsonl").read_text().splitlines()]

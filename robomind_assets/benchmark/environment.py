@@ -49,7 +49,7 @@ def revision(checkout: Path = Path(__file__).parents[2]) -> str:
     command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return "UNKNOWN"
 
 

@@ -1,7 +1,7 @@
 """What both back ends are asked to do, and what one run of it found. Both are kept as JSON files."""
 
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self
 
 from pydantic import ValidationError
 
@@ -10,7 +10,7 @@ from robomind_assets.model.errors import RobomindError, first_problem
 from robomind_assets.model.layout import Frozen, Layout, digest
 from robomind_assets.settings.benchmark import Benchmark
 
-Backend: TypeAlias = Literal["hdf5", "paimon"]
+type Backend = Literal["hdf5", "paimon"]
 BACKENDS: dict[Backend, str] = {"hdf5": "HDF5", "paimon": "Paimon"}
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,7 +17,6 @@ from robomind_assets.model.errors import RobomindError
 if TYPE_CHECKING:
     from robomind_assets.settings import Settings
 
-R = TypeVar("R")
 
 app = typer.Typer(
     help="Turn robot demonstrations into versioned Paimon tables, and train from them. Start with `robomind demo`.",
@@ -27,29 +26,28 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Datasets: TypeAlias = Annotated[list[str] | None, typer.Argument(metavar="DATASET", help="Default: all of them.")]
-Dataset: TypeAlias = Annotated[
+# Typer does not look inside the aliases that a `type` statement makes.
+Datasets = Annotated[list[str] | None, typer.Argument(metavar="DATASET", help="Default: all of them.")]
+Dataset = Annotated[
     str | None, typer.Argument(metavar="DATASET", help="May be left out if the warehouse holds only one.")
 ]
-Data: TypeAlias = Annotated[str | None, typer.Option(metavar="DIR", help="The source files. Default: ROBOMIND_DATA.")]
-Warehouse: TypeAlias = Annotated[
-    str | None, typer.Option(metavar="DIR", help="Default: ROBOMIND_WAREHOUSE, else ./warehouse.")
-]
-Config: TypeAlias = Annotated[
+Data = Annotated[str | None, typer.Option(metavar="DIR", help="The source files. Default: ROBOMIND_DATA.")]
+Warehouse = Annotated[str | None, typer.Option(metavar="DIR", help="Default: ROBOMIND_WAREHOUSE, else ./warehouse.")]
+Config = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Default: robomind.toml here, else in the data folder.")
 ]
-ReleaseName: TypeAlias = Annotated[str | None, typer.Option("--release", metavar="NAME", help="Default: the latest.")]
-Workers: TypeAlias = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: one per core, up to 16.")]
-Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+ReleaseName = Annotated[str | None, typer.Option("--release", metavar="NAME", help="Default: the latest.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: one per core, up to 16.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def load_settings(config: Path | None, **arguments: Any) -> "Settings":
+def load_settings(config: Path | None, **arguments: Any) -> Settings:
     from robomind_assets import settings
 
     return settings.load(config, **arguments)
 
 
-def start_workers(settings: "Settings") -> None:
+def start_workers(settings: Settings) -> None:
     """Call this before anything else is done or imported."""
     with quick_imports():
         from robomind_assets.execution.engines.local import LocalEngine
@@ -69,7 +67,7 @@ def say_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2, default=_plain))
 
 
-def for_each_dataset(
+def for_each_dataset[R](
     names: Sequence[str], work: Callable[[str], R], summary: Callable[[R], str], json: bool
 ) -> list[R]:
     """Do the work and print its result. A dataset that fails stops no other, and the command then exits with 1."""

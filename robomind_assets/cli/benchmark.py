@@ -4,7 +4,7 @@ import sys
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,8 +34,8 @@ DEFAULT_FOLDER = Path("robomind-benchmark")
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(commands, name="benchmark", help="Prove that training sees what HDF5 gives it, and time both.")
 
-Folder: TypeAlias = Annotated[Path, typer.Option(metavar="DIR", help="Holds the experiment and its results.")]
-Overrides: TypeAlias = Annotated[
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="Holds the experiment and its results.")]
+Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A benchmark setting, such as steps=100.")
 ]
 
@@ -172,14 +172,14 @@ def _peers() -> Any:
     """The peers are measured by code in the checkout's benchmarks/, which the wheel leaves out."""
     checkout = Path(__file__).parents[2]
     if not (checkout / "benchmarks" / "peers").is_dir():
-        raise RobomindError("This command needs a clone of robomind_assets. Install it there with `pip install -e .`.")
+        raise RobomindError("This command needs a clone of robomind_assets. Run `uv pip install -e .` there.")
     sys.path.append(str(checkout))
     return import_module("benchmarks.peers.compare_readers").compare_readers
 
 
 def _released(
     config: Path | None, warehouse: str | None, dataset: str | None, overrides: list[str] | None
-) -> "tuple[Settings, str]":
+) -> tuple[Settings, str]:
     from robomind_assets.lake.read.release import Release
 
     settings = load_settings(config, warehouse=warehouse)
@@ -187,7 +187,7 @@ def _released(
     return _overridden(settings, name, overrides), name
 
 
-def _overridden(settings: "Settings", name: str, overrides: list[str] | None) -> "Settings":
+def _overridden(settings: Settings, name: str, overrides: list[str] | None) -> Settings:
     dataset = settings.dataset(name)
     changed = dataset.model_copy(update={"benchmark": dataset.benchmark.overridden(overrides or ())})
     return settings.model_copy(update={"datasets": settings.datasets | {name: changed}})
@@ -197,7 +197,7 @@ def _results(folder: Path) -> list[Path]:
     return sorted(folder.glob("result-*.json"))
 
 
-def _conclude(comparison: "Comparison", as_json: object, page: Path | None) -> None:
+def _conclude(comparison: Comparison, as_json: object, page: Path | None) -> None:
     from robomind_assets.benchmark.compare import COLUMNS, FEWEST_ROUNDS
     from robomind_assets.benchmark.page import NOT_MEASURED
 

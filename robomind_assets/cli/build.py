@@ -88,7 +88,7 @@ def build(
     build_and_report(settings, [word for word in datasets or () if word not in patterns], json)
 
 
-def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) -> None:
+def build_and_report(settings: Settings, datasets: Sequence[str], json: bool) -> None:
     start_workers(settings)
     with quick_imports():
         from robomind_assets.building import Builder, datasets_to_build
@@ -101,7 +101,7 @@ def build_and_report(settings: "Settings", datasets: Sequence[str], json: bool) 
         say(note, err=True)
 
 
-def _summary(warehouse: str, built: "Built") -> str:
+def _summary(warehouse: str, built: Built) -> str:
     from robomind_assets.lake.read import differences
     from robomind_assets.lake.read.release import Release
     from robomind_assets.storage import archives
@@ -154,7 +154,7 @@ def _summary(warehouse: str, built: "Built") -> str:
     return "\n".join(lines)
 
 
-def _settings_lines(built: "Built") -> list[str]:
+def _settings_lines(built: Built) -> list[str]:
     if built.settings_recalled:
         origin = "as last built" + (f", from {built.settings_file}" if built.settings_file else "")
     else:

@@ -39,7 +39,7 @@ def inspect(
         say("\n\n".join("\n".join(_lines(inspection)) for inspection in found))
 
 
-def _lines(found: "Inspection") -> Iterator[str]:
+def _lines(found: Inspection) -> Iterator[str]:
     from rich.filesize import decimal
 
     held = [count(found.episodes, "episode")] if found.episodes or not found.archives else []
@@ -53,7 +53,7 @@ def _lines(found: "Inspection") -> Iterator[str]:
         yield f"\nPut this in robomind.toml, check the guesses, and inspect again:\n\n{found.starter}"
 
 
-def _sample(dataset: str, sample: "Sample") -> Iterator[str]:
+def _sample(dataset: str, sample: Sample) -> Iterator[str]:
     layout, labels, recipe = sample.layout, sample.labels, sample.layout.recipe
     yield f"Robot        {layout.robot}, {sample.fps:g} Hz"
     if layout.fps_assumed and sample.fps:

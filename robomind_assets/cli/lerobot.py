@@ -1,6 +1,6 @@
 """`robomind train` and `robomind export`."""
 
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -26,18 +26,18 @@ if TYPE_CHECKING:
     from robomind_assets.reading import PublishedMixture
     from robomind_assets.settings import Settings
 
-Cameras: TypeAlias = Annotated[
+Cameras = Annotated[
     list[str] | None, typer.Option("--camera", metavar="NAME", help="Repeat for several. Default: the usual ones.")
 ]
-Depth: TypeAlias = Annotated[bool, typer.Option("--depth", help="Add the cameras' depth.")]
-Signals: TypeAlias = Annotated[
+Depth = Annotated[bool, typer.Option("--depth", help="Add the cameras' depth.")]
+Signals = Annotated[
     list[str] | None, typer.Option("--signal", metavar="NAME", help="A source signal to add. * stands for anything.")
 ]
-ImageSize: TypeAlias = Annotated[str | None, typer.Option(metavar="HxW", help="Default: each camera's usual size.")]
-Fit: TypeAlias = Annotated[
+ImageSize = Annotated[str | None, typer.Option(metavar="HxW", help="Default: each camera's usual size.")]
+Fit = Annotated[
     str | None, typer.Option(metavar="HOW", help="stretch, pad or crop. Default: stretch to --image-size, else pad.")
 ]
-Where: TypeAlias = Annotated[str | None, typer.Option(metavar="SQL", help="Take only these episodes.")]
+Where = Annotated[str | None, typer.Option(metavar="SQL", help="Take only these episodes.")]
 
 
 class _PassingOn(TyperCommand):
@@ -122,8 +122,8 @@ def train(
 
 
 def _open_mixture(
-    settings: "Settings", warehouse: str, name: str, release: str | None, digest: str | None
-) -> "PublishedMixture":
+    settings: Settings, warehouse: str, name: str, release: str | None, digest: str | None
+) -> PublishedMixture:
     from robomind_assets.reading import PublishedMixture
 
     mixture = PublishedMixture(warehouse, name, release)

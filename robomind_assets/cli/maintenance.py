@@ -99,7 +99,7 @@ def gc(
     for_each_dataset(names, lambda name: collect_garbage(settings, name, drop, dry_run, Bars(name)), _savings, json)
 
 
-def _verdict(verified: "Verified") -> str:
+def _verdict(verified: Verified) -> str:
     from rich.filesize import decimal
 
     read = f"{count(len(verified.releases), 'release')}, {count(verified.pictures, 'picture')}"
@@ -113,7 +113,7 @@ def _verdict(verified: "Verified") -> str:
     return "\n".join([*lines, *verified.remedies])
 
 
-def _savings(collected: "Collected") -> str:
+def _savings(collected: Collected) -> str:
     from rich.filesize import decimal
 
     dropped, removed = ("would drop", "would remove") if collected.dry_run else ("dropped", "removed")

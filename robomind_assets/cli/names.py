@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from robomind_assets.settings import Settings
 
 
-def refuse_unbuilt(settings: "Settings", names: Sequence[str]) -> None:
+def refuse_unbuilt(settings: Settings, names: Sequence[str]) -> None:
     """For a command that takes both datasets and mixtures."""
     from robomind_assets.lake import paths
 
@@ -21,7 +21,7 @@ def refuse_unbuilt(settings: "Settings", names: Sequence[str]) -> None:
             raise unknown("dataset", name, known)
 
 
-def unused_tables(settings: "Settings", just_built: Sequence[str]) -> Iterator[str]:
+def unused_tables(settings: Settings, just_built: Sequence[str]) -> Iterator[str]:
     """A table may be for a dataset that is built later, so it is named only if a dataset went without one."""
     from robomind_assets.lake import paths
     from robomind_assets.settings import heading

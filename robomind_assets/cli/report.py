@@ -57,7 +57,7 @@ def report(
         say("No browser was found. Copy the page's folder to a machine that has one.", err=True)
 
 
-def _summary(reported: "Reported") -> str:
+def _summary(reported: Reported) -> str:
     lines = [
         f"{reported.dataset} {reported.release}: {count(reported.episodes, 'episode')}, "
         f"{reported.with_findings:,} with findings"

@@ -36,17 +36,17 @@ def sql(
         say(_as_text(result))
 
 
-def _rows_without_nan(result: "pa.Table") -> object:
+def _rows_without_nan(result: pa.Table) -> object:
     """JSON has no NaN or infinity, so they become null."""
     import json
 
     return json.loads(json.dumps(result.to_pylist(), default=str), parse_constant=lambda _: None)
 
 
-def _as_text(result: "pa.Table") -> str:
+def _as_text(result: pa.Table) -> str:
     rows = [result.column_names, *(list(map(_cell, row.values())) for row in result[:MOST_ROWS_SHOWN].to_pylist())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
     if (hidden := len(result) - MOST_ROWS_SHOWN) > 0:
         lines.append(f"({count(hidden, 'more row')}; --json prints them all)")
     return "\n".join(lines)

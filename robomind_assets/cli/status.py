@@ -70,7 +70,7 @@ def assumed_rate(dataset: str, fps: float) -> str:
     )
 
 
-def changes(difference: "Difference") -> dict[str, list[str]]:
+def changes(difference: Difference) -> dict[str, list[str]]:
     return {CHANGE_WORDS.get(kind, kind): keys for kind, keys in vars(difference).items()}
 
 
@@ -82,7 +82,7 @@ def mixture_lines(members: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         yield f"  {member['share']:4.0%}  {member['dataset']} {member['release']}: {size}; {fills}"
 
 
-def _mixture_status_lines(found: "MixtureStatus") -> Iterator[str]:
+def _mixture_status_lines(found: MixtureStatus) -> Iterator[str]:
     yield f"{found.mixture}: a mixture, " + (f"at {found.releases[-1]}" if found.releases else "with no release")
     yield from mixture_lines(found.members)
 
@@ -91,7 +91,7 @@ def _hours(hours: float) -> str:
     return f"{hours:,.2f}" if hours >= 0.1 else f"{hours:.4f}"
 
 
-def _lines(found: "Status", list_differences: bool, list_rejected: bool) -> Iterator[str]:
+def _lines(found: Status, list_differences: bool, list_rejected: bool) -> Iterator[str]:
     from rich.filesize import decimal
 
     links = f", and links to the sources of {count(found.linked, 'episode')}" if found.linked else ""

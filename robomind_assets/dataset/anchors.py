@@ -1,7 +1,7 @@
 """Which frames windows are anchored at: arithmetic over runs of frames, with nothing kept per frame."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from robomind_assets.dataset.options import one_of, whole_number
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Array
 
-Tail: TypeAlias = Literal["drop", "pad", "error"]
+type Tail = Literal["drop", "pad", "error"]
 
 
 class Located(NamedTuple):
@@ -31,7 +31,7 @@ class Anchors:
     stride: int
 
     @classmethod
-    def over(cls, starts: Array, stops: Array, reach: tuple[int, int], stride: int, tail: Tail) -> "Anchors":
+    def over(cls, starts: Array, stops: Array, reach: tuple[int, int], stride: int, tail: Tail) -> Anchors:
         """`reach` is the smallest and the largest offset of any column."""
         one_of("tail", tail, ("drop", "pad", "error"))
         stride = whole_number("stride", stride, 1)

@@ -30,7 +30,7 @@ class EncodedPictures:
     size: tuple[int, int]
     fit: Fit = "stretch"
 
-    def split(self) -> list["EncodedPictures"]:
+    def split(self) -> list[EncodedPictures]:
         each = len(self.pictures) // max(self.shape[0], 1)
         parts = (self.pictures[i * each : (i + 1) * each] for i in range(self.shape[0]))
         return [replace(self, pictures=part, shape=self.shape[1:]) for part in parts]

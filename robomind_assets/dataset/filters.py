@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import product
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 # An SQL condition, values by column, a function of one row, or a `pyarrow.compute.Expression`.
-Where: TypeAlias = str | Mapping[str, Any] | Callable[[dict[str, Any]], object] | Any
+type Where = str | Mapping[str, Any] | Callable[[dict[str, Any]], object] | Any
 
 
 def matching(episodes: pa.Table, where: Where) -> Array:
@@ -56,7 +56,7 @@ def matching(episodes: pa.Table, where: Where) -> Array:
     return np.isin(np.arange(len(episodes)), kept["_position"].to_numpy())
 
 
-def _filtered(episodes: "pl.DataFrame", condition: "pl.Expr") -> "pl.DataFrame":
+def _filtered(episodes: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
     """A user's column in which no episode has a value has no type, and takes whichever the condition needs."""
     import polars as pl
 

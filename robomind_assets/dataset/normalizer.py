@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from robomind_assets.model.errors import unknown
 
 # A joint that barely moves in training must not have its noise blown up to unit size.
 STD_FLOOR = 1e-2
-
-Values = TypeVar("Values")
 
 
 @dataclass(frozen=True)
@@ -25,19 +23,19 @@ class Normalizer:
     scale: dict[str, list[Any]]
 
     @classmethod
-    def from_statistics(cls, statistics: Mapping[str, Mapping[str, Any]]) -> "Normalizer":
+    def from_statistics(cls, statistics: Mapping[str, Mapping[str, Any]]) -> Normalizer:
         return cls(
             {key: own["mean"].tolist() for key, own in statistics.items()},
             {key: np.maximum(own["std"], STD_FLOOR).tolist() for key, own in statistics.items()},
         )
 
-    def normalize(self, key: str, values: Values) -> Values:
+    def normalize[Values](self, key: str, values: Values) -> Values:
         mean, scale = self._like(key, values)
         normalized = (values - mean) / scale
         # A model in half precision takes its inputs in that type.
         return normalized.to(values.dtype) if _is_float_tensor(values) else normalized  # type: ignore[no-any-return, attr-defined]
 
-    def denormalize(self, key: str, values: Values) -> Values:
+    def denormalize[Values](self, key: str, values: Values) -> Values:
         """In float32 at least: bfloat16 would round a joint near 2.5 radians to steps of a degree."""
         mean, scale = self._like(key, values)
         return values * scale + mean  # type: ignore[no-any-return]

@@ -1,17 +1,14 @@
 """Checks of the options that users pass, so that a mistyped value is an error and never another option."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from functools import wraps
 from numbers import Integral, Real
-from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from robomind_assets.model.errors import RobomindError, unknown
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def flag(option: str, value: object) -> bool:
@@ -48,11 +45,12 @@ def normalization(value: object) -> str | None:
     return value
 
 
-def naming_unknown_options(remedy: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
+def naming_unknown_options[**P, T](remedy: str = "") -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Answer a mistyped keyword with the nearest real one."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        known = [name for name in inspect.signature(function).parameters if name != "self"]
+        parameters = inspect.signature(function, annotation_format=Format.STRING).parameters
+        known = [name for name in parameters if name != "self"]
 
         @wraps(function)
         def checked(*arguments: P.args, **options: P.kwargs) -> T:

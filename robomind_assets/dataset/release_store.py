@@ -212,7 +212,7 @@ class ReleaseStore:
 
     def _fetch(
         self, located: list[tuple[Clip, int]], missing: list[bool], shape: tuple[int, ...], size: Size
-    ) -> "EncodedPictures":
+    ) -> EncodedPictures:
         from robomind_assets.dataset.encoded import Encoded, EncodedPictures
 
         distinct = list(dict.fromkeys(picture for picture, absent in zip(located, missing, strict=True) if not absent))
@@ -241,7 +241,7 @@ class ReleaseStore:
             return np.asarray(self.release.episodes[key].take(positions.ravel()).to_numpy().reshape(rows.shape))
         if key == "subtask":
             steps = self.release.episodes["steps"].take(positions.ravel()).to_pylist()
-            return np.array(list(map(subtask_at, steps, frames.ravel())), object).reshape(rows.shape)
+            return np.array(list(map(subtask_at, steps, frames.ravel(), strict=True)), object).reshape(rows.shape)
         return np.asarray(self._by_episode[key][positions])
 
     @cached_property

@@ -30,7 +30,7 @@ class Runs:
     indices: Array | None = None
 
     @classmethod
-    def of_single_samples(cls, count: int) -> "Runs":
+    def of_single_samples(cls, count: int) -> Runs:
         return cls(np.arange(count + 1))
 
     @cached_property
@@ -50,7 +50,7 @@ class Runs:
         stops = self.bounds[self.bounds.searchsorted(places, "right")]
         return list(dict.fromkeys(self.samples_at(ranges(places, stops)).tolist()))
 
-    def among(self, kept: Array) -> "Runs":
+    def among(self, kept: Array) -> Runs:
         """For only these samples, which are in rising order and are numbered anew."""
         samples = self.samples_at(np.arange(self.bounds[-1]))
         is_kept = np.isin(samples, kept)
@@ -59,7 +59,7 @@ class Runs:
             bounds, self.bytes_per_sample, None if self.indices is None else kept.searchsorted(samples[is_kept])
         )
 
-    def repeated_to(self, count: int) -> "Runs":
+    def repeated_to(self, count: int) -> Runs:
         """For `count` samples, of which sample i is our `i * len // count`. Each repeat is in a run of its own."""
         own = int(self.bounds[-1])
         if count == own:
@@ -72,7 +72,7 @@ class Runs:
         return Runs(np.append(starts, count), self.bytes_per_sample, indices)
 
     @classmethod
-    def joined(cls, parts: Sequence["Runs"]) -> "Runs":
+    def joined(cls, parts: Sequence[Runs]) -> Runs:
         counts = [int(part.bounds[-1]) for part in parts]
         placed = list(zip(parts, np.cumsum([0, *counts]), strict=False))
         bounds = np.concatenate([[0], *(part.bounds[1:] + start for part, start in placed)])

@@ -32,7 +32,7 @@ class Segments:
     held: Array
 
     @classmethod
-    def of_table(cls, episodes: pa.Table) -> "Segments":
+    def of_table(cls, episodes: pa.Table) -> Segments:
         """Of a release's episode table."""
         counts, start, stop = (episodes[name].to_numpy() for name in ("frame_count", "start_frame", "stop_frame"))
         ends = np.cumsum(counts)
@@ -51,14 +51,14 @@ class Segments:
         return cls(positions, starts, stops, stops[ends_early] - 1)
 
     @classmethod
-    def of(cls, episodes: Sequence[ReleasedEpisode]) -> "Segments":
+    def of(cls, episodes: Sequence[ReleasedEpisode]) -> Segments:
         return cls.of_table(
             pa.table({name: [getattr(episode, name) for episode in episodes] for name in COLUMNS}, _schema())
         )
 
     def rows(self) -> Array:
         """Every row of every segment."""
-        return np.concatenate(list(map(np.arange, self.starts, self.stops)))
+        return np.concatenate(list(map(np.arange, self.starts, self.stops, strict=True)))
 
     def canonical(self, key: str, rows: Array, stored: Callable[[str], Array]) -> Array:
         """The state or the action at these rows, as training gets it. `stored` gives either for every row.

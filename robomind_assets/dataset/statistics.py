@@ -33,11 +33,11 @@ class Counts:
     parts: tuple[Tally, ...]
 
     @classmethod
-    def of(cls, keys: Array) -> "Counts":
+    def of(cls, keys: Array) -> Counts:
         distinct, counts = np.unique(keys, return_counts=True)
         return cls((Tally(distinct.astype(np.int64), counts),))
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         parts = [*self.parts, other.whole()]
         while len(parts) > 1 and 2 * len(parts[-1].keys) >= len(parts[-2].keys):
             parts[-2:] = [_merged(parts[-2:])]
@@ -80,7 +80,7 @@ class Summary:
     buckets: Counts
 
     @classmethod
-    def of(cls, values: Array) -> "Summary":
+    def of(cls, values: Array) -> Summary:
         components = np.ascontiguousarray(values.T)  # NumPy is several times faster along rows.
         exact = components.astype(np.float64)
         mean, low, high = exact.mean(axis=1), exact.min(axis=1), exact.max(axis=1)
@@ -88,7 +88,7 @@ class Summary:
         squares = np.square(exact, out=exact).sum(axis=1)
         return cls(len(values), mean, squares, low, high, Counts.of(_buckets(_ordered(components))))
 
-    def __add__(self, other: "Summary") -> "Summary":
+    def __add__(self, other: Summary) -> Summary:
         count, shift = self.count + other.count, other.mean - self.mean
         return Summary(
             count,

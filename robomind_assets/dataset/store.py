@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 from robomind_assets.model.layout import Array
 
@@ -21,9 +21,9 @@ class Pixels:
     values: Array
 
 
-Read: TypeAlias = "dict[str, Array | Pixels | EncodedPictures]"
+type Read = dict[str, Array | Pixels | EncodedPictures]
 # By camera, an array to decode into for each sample.
-Destinations: TypeAlias = Mapping[str, Sequence[Array]]
+type Destinations = Mapping[str, Sequence[Array]]
 
 
 class FrameStore(Protocol):

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
@@ -12,7 +12,7 @@ from robomind_assets.model.layout import digest
 
 # Dagster takes the bare class as the return type of an asset with checks, but not a subscripted one.
 if TYPE_CHECKING:
-    Result: TypeAlias = dg.MaterializeResult[None]
+    type Result = dg.MaterializeResult[None]
 else:
     Result = dg.MaterializeResult
 

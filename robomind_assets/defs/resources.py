@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -18,8 +17,6 @@ from robomind_assets.execution.session import Session
 from robomind_assets.lake import paths
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings import Settings
-
-R = TypeVar("R")
 
 # Set by a command, which has progress bars and settings that a run's config cannot carry.
 caller_session: ContextVar[Session | None] = ContextVar("caller_session", default=None)
@@ -66,7 +63,9 @@ class Robomind(dg.ConfigurableResource):  # type: ignore[type-arg]
         with _as_failure():
             return self._session(context).build
 
-    def stage(self, context: dg.AssetExecutionContext, function: Callable[[BuildContext], R], lock: bool = True) -> R:
+    def stage[R](
+        self, context: dg.AssetExecutionContext, function: Callable[[BuildContext], R], lock: bool = True
+    ) -> R:
         """Call a function on the partition's dataset, by default with its writer's lock.
 
         The lock is kept for the next stage, so that no other run cuts in, until a stage needs none or the run ends.

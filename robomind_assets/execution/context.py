@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from robomind_assets.execution import engines, stored_settings
 from robomind_assets.execution.engines import Engine
@@ -32,9 +32,6 @@ class Rows(Protocol):
     def row_count(self) -> int: ...
     def forget(self) -> None: ...
 
-
-G = TypeVar("G", bound=Rows)
-R = TypeVar("R")
 
 # Below so many rows and groups, starting workers takes longer than light work on them does.
 LIGHT_ROWS, LIGHT_GROUPS = 300_000, 256
@@ -113,7 +110,7 @@ class BuildContext:
         return (self.dataset_settings.compact if self.settings.compact is None else self.settings.compact) is False
 
     @contextmanager
-    def writing(self) -> Iterator["BuildContext"]:
+    def writing(self) -> Iterator[BuildContext]:
         """This run, with the dataset's lock held and its tables put right."""
         if self.locked:
             yield self
@@ -132,7 +129,7 @@ class BuildContext:
         whole = ((row, entry) for row, entry in pairs if entry and entry.stored and not entry.damaged)
         return [StoredEpisode(row, entry) for row, entry in whole if is_current(entry, row)]
 
-    def map_groups(
+    def map_groups[G: Rows, R](
         self, label: str, function: Callable[[G], R], groups: Iterable[G], light: bool = False, gpu: bool = False
     ) -> Iterator[tuple[G, R]]:
         """Run a function over file groups, with progress. `light` work reads no picture, and stays here if small."""
@@ -153,7 +150,7 @@ class BuildContext:
                 yield from zip(batch, results, strict=True)
 
 
-def _each(function: Callable[[G], R], groups: list[G]) -> list[R]:
+def _each[G: Rows, R](function: Callable[[G], R], groups: list[G]) -> list[R]:
     results = []
     for group in groups:
         results.append(function(group))

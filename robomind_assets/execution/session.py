@@ -3,13 +3,11 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 from robomind_assets.execution.context import BuildContext, open_build, warehouse_errors
 from robomind_assets.execution.progress import Progress
 from robomind_assets.settings import Settings
-
-R = TypeVar("R")
 
 
 class Session:
@@ -30,7 +28,7 @@ class Session:
                 self.build = self._unlocked
                 self._lock.close()
 
-    def run(self, asset: str, stage: Callable[[BuildContext], R], lock: bool) -> R:
+    def run[R](self, asset: str, stage: Callable[[BuildContext], R], lock: bool) -> R:
         self.set_lock(lock)
         started = time.perf_counter()
         with warehouse_errors(self.settings.warehouse):

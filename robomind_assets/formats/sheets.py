@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from robomind_assets.model.errors import RobomindError
 
@@ -17,7 +17,7 @@ WORKBOOKS = (".xlsx", ".xlsm")
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 # Takes a row's cells as column names.
-IsHeader: TypeAlias = Callable[[list[str]], bool]
+type IsHeader = Callable[[list[str]], bool]
 
 
 class Row(NamedTuple):

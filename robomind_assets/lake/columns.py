@@ -7,15 +7,15 @@ is ever cast on the way in.
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias, cast
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
 from robomind_assets.model.layout import ACTION, STATE, Array, Camera, FittedSize, Layout, Signal
 
-Role: TypeAlias = Literal["canonical", "signal", "derived", "episode array", "picture", "link", "crc32", "track"]
-Size: TypeAlias = tuple[int, int]
+type Role = Literal["canonical", "signal", "derived", "episode array", "picture", "link", "crc32", "track"]
+type Size = tuple[int, int]
 
 CANONICAL = {STATE: "observation_state", ACTION: "action"}
 BASE_SCHEMA = pa.schema(

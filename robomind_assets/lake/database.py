@@ -1,7 +1,7 @@
 """One dataset's Paimon database: its tables, and the small ones that are read and rewritten whole."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -11,8 +11,6 @@ from robomind_assets.lake.parquet import DamagedFile, read_parquet
 from robomind_assets.lake.schemas import conformed, records_in, schema_of
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import Record
-
-R = TypeVar("R", bound=Record)
 
 FORMAT_OPTION = "robomind.format-version"
 # An empty table needs a snapshot too, or a release could not tag it.
@@ -73,7 +71,7 @@ class Database:
         table = self._handles[name] = self._handles.get(name) or self.table(name)
         return table.snapshot() if table else None
 
-    def rows(self, record: type[R], snapshot: Snapshot | None = None) -> list[R]:
+    def rows[R: Record](self, record: type[R], snapshot: Snapshot | None = None) -> list[R]:
         """A record table's rows in the given snapshot, or else the latest."""
         snapshot = snapshot or self.snapshot(record.table)
         if snapshot is None:
@@ -103,7 +101,7 @@ class Database:
             self._manifests[name] = Manifests(self._handles.get(name) or self.existing_table(name))
         return self._manifests[name].live_files(snapshot)
 
-    def replace(self, record: type[R], rows: Sequence[R], properties: dict[str, str] | None = None) -> bool:
+    def replace[R: Record](self, record: type[R], rows: Sequence[R], properties: dict[str, str] | None = None) -> bool:
         """Make these the table's rows in one commit. Commits nothing, and says so, if they already are."""
         if properties is None and self.snapshot(record.table) and list(rows) == self.rows(record):
             return False

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -49,9 +49,6 @@ class Stored(Protocol):
     def frame_count(self) -> int: ...
 
 
-E = TypeVar("E", bound=Stored)
-
-
 class Frames:
     """A handle on one schema of the table. It pickles, so workers need not look at the catalog."""
 
@@ -62,13 +59,13 @@ class Frames:
             require("vortex", "vortex")
 
     @classmethod
-    def open(cls, database: Database, tag: str | None = None) -> "Frames":
+    def open(cls, database: Database, tag: str | None = None) -> Frames:
         if (table := database.table(TABLE, tag)) is None:
             raise RobomindError(f"{database.dataset} has no frames yet. Run `robomind build`.")
         return cls(table)
 
     @classmethod
-    def create(cls, database: Database, vector_format: str | None) -> "Frames":
+    def create(cls, database: Database, vector_format: str | None) -> Frames:
         cls.check_vector_format(database, vector_format)
         options = OPTIONS | ({VECTOR_FORMAT: "vortex"} if vector_format == "vortex" else {})
         return cls(database.create(TABLE, columns.BASE_SCHEMA, COMMENT, options))
@@ -97,7 +94,7 @@ class Frames:
             for declared in self.table.fields
         )
 
-    def with_columns(self, database: Database, wanted: Iterable[Column]) -> "Frames":
+    def with_columns(self, database: Database, wanted: Iterable[Column]) -> Frames:
         """A handle on a schema that has these columns, after adding those that are new."""
         names = Frames(self.table).names
         added = [
@@ -110,7 +107,7 @@ class Frames:
         database.catalog.add_columns(TABLE, added)
         return Frames.open(database)
 
-    def groups(self, episodes: Iterable[E], live_files: Iterable[DataFile] | None = None) -> list["Group[E]"]:
+    def groups[E: Stored](self, episodes: Iterable[E], live_files: Iterable[DataFile] | None = None) -> list[Group[E]]:
         """The file groups that hold these episodes, in the table's order. Pass the table's files if you have them."""
         wanted = sorted(episodes, key=lambda episode: episode.first_row_id)
         if not wanted:
@@ -130,7 +127,7 @@ class Frames:
 
 
 @dataclass
-class Group(Generic[E]):
+class Group[E: Stored]:
     """The files that share one range of row ids, and some of the episodes in them: the unit of parallel work.
 
     An episode never spans groups, and a group's episodes all have the same streams. Every file covers the whole

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 from pyarrow.fs import FileSelector
 
@@ -12,8 +11,6 @@ from robomind_assets.lake import paimon
 from robomind_assets.lake.database import FORMAT_OPTION, Database
 from robomind_assets.lake.paimon import Snapshot
 from robomind_assets.model.records import RECORDS
-
-T = TypeVar("T")
 
 
 class History:
@@ -84,12 +81,12 @@ def _is_ours(history: History) -> bool:
     return history.table == "frames" or bool(history.record) if options is None else FORMAT_OPTION in options
 
 
-def _parsed(path: str, parse: Callable[[str], T]) -> T | None:
+def _parsed[T](path: str, parse: Callable[[str], T]) -> T | None:
     try:
         content = storage.read_bytes(path)
     except FileNotFoundError:
         return None
     try:
         return parse(content.decode())
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         return None

@@ -3,13 +3,11 @@
 import typing
 from dataclasses import MISSING, fields
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import pyarrow as pa
 
 from robomind_assets.model.records import Record
-
-R = TypeVar("R", bound=Record)
 
 SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _schemas: dict[type[Record], pa.Schema] = {}
@@ -24,7 +22,7 @@ def schema_of(record: type[Record]) -> pa.Schema:
     return _schemas[record]
 
 
-def records_in(table: pa.Table, record: type[R]) -> list[R]:
+def records_in[R: Record](table: pa.Table, record: type[R]) -> list[R]:
     """The rows of a table that has the record's schema."""
     return [record(**row) for row in table.to_pylist()]
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import starmap
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -36,7 +36,7 @@ class UndecodablePicture(DamagedPicture):
     """The bytes are those that were stored, but they are no valid picture."""
 
     @classmethod
-    def because(cls, origin: str, error: Exception) -> "UndecodablePicture":
+    def because(cls, origin: str, error: Exception) -> UndecodablePicture:
         return cls(f"{origin}: the picture does not decode ({error}). Repair the source or exclude the episode.")
 
 
@@ -80,7 +80,7 @@ class Clip:
 
 
 # Gives an offset in a file, and the bytes from there on.
-Request: TypeAlias = Future[tuple[int, bytes]]
+type Request = Future[tuple[int, bytes]]
 
 
 class _Run(NamedTuple):

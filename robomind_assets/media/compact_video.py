@@ -77,7 +77,7 @@ class CompactEncoder:
             self._measure(number, data)
         return encoded
 
-    def _planes(self, data: Bytes) -> "VideoFrame":
+    def _planes(self, data: Bytes) -> VideoFrame:
         if self._format == "yuv420p" and self._is_420_jpeg(data):
             # Each chroma sample is repeated over four pixels, and OpenCV takes one of them back, so none is blurred.
             order = "BGR" if self._original.colour_order == "rgb" else "RGB"

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
@@ -13,7 +13,7 @@ from robomind_assets.media.track import UNSPECIFIED, Display, Track
 from robomind_assets.media.video import Decoders, Video
 from robomind_assets.model.layout import Array, Camera
 
-ReadAt: TypeAlias = Callable[[int, int], bytes]  # (length, offset), like `pyarrow.NativeFile.read_at`
+type ReadAt = Callable[[int, int], bytes]  # (length, offset), like `pyarrow.NativeFile.read_at`
 
 # By sample entry: the codec, and the box that holds its parameters.
 CODECS = {

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ from isal.isal_zlib import crc32
 
 from robomind_assets.model.layout import Array, Camera
 
-Bytes: TypeAlias = bytes | memoryview
+type Bytes = bytes | memoryview
 
 MAX_PIXELS = 64_000_000
 JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"

@@ -43,7 +43,7 @@ class PictureSequence:
         """Whether a picture was recorded for each frame."""
         return np.asarray(self.clip.spans[:, 1] != NO_PICTURE)
 
-    def resized(self, height: int, width: int) -> "PictureSequence":
+    def resized(self, height: int, width: int) -> PictureSequence:
         """The same pictures at another size. Small JPEGs decode faster than full ones."""
         return replace(self, size=(height, width))
 

@@ -12,7 +12,7 @@ from robomind_assets.media.video import Decoders
 # Python's and FFmpeg's own records of a picture, which count where pictures are tiny.
 RECORD_BYTES = 2000
 
-_in_use: ContextVar["PicturePool | None"] = ContextVar("picture_pool", default=None)
+_in_use: ContextVar[PicturePool | None] = ContextVar("picture_pool", default=None)
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class PicturePool:
         return PicturePool, (self.limit_bytes,)
 
     @staticmethod
-    def current() -> "PicturePool | None":
+    def current() -> PicturePool | None:
         return _in_use.get()
 
     @contextmanager

@@ -91,7 +91,7 @@ class Track:
         return struct.pack("<I", payloads.checksum(rest)) + rest
 
     @classmethod
-    def parse(cls, data: bytes) -> "Track":
+    def parse(cls, data: bytes) -> Track:
         if len(data) < HEADER.size or data[:4] != struct.pack("<I", payloads.checksum(memoryview(data)[4:])):
             raise ValueError("its decoding order is missing or altered")
         _, codec, parameter_bytes, count = HEADER.unpack_from(data)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -25,7 +25,7 @@ BT601, FULL_RANGE = (5, 6), 2
 DAMAGED = "the video data are damaged"
 
 # Fills an array from a frame, resizing to fit. Raises ValueError if that fails.
-Convert: TypeAlias = Callable[["VideoFrame", Array, Fit], None]
+type Convert = Callable[[VideoFrame, Array, Fit], None]
 
 
 class _Cursor:
@@ -49,13 +49,13 @@ class _Cursor:
         self._asked, self._next, self._run_stop, self._drained = -1, 0, 0, False
         self._ready: dict[int, VideoFrame] = {}
 
-    def decode(self, video: "Video", frame: int) -> "VideoFrame":
+    def decode(self, video: Video, frame: int) -> VideoFrame:
         try:
             return self._frame(video, frame)
         except self._av.FFmpegError as error:
             raise ValueError(error.strerror) from error
 
-    def decode_all(self, video: "Video", frames: Sequence[int]) -> Iterator["VideoFrame"]:
+    def decode_all(self, video: Video, frames: Sequence[int]) -> Iterator[VideoFrame]:
         """Rising frames, which may repeat, from no more packets than they need."""
         self._video, waiting = None, deque(frames)
         try:
@@ -71,7 +71,7 @@ class _Cursor:
         except self._av.FFmpegError as error:
             raise ValueError(error.strerror) from error
 
-    def _frame(self, video: "Video", frame: int) -> "VideoFrame":
+    def _frame(self, video: Video, frame: int) -> VideoFrame:
         same = video.identity == self._video
         if not (same and frame in self._ready):
             needed = video.track.needed(frame)
@@ -89,7 +89,7 @@ class _Cursor:
             raise ValueError(DAMAGED)
         return self._ready[frame]
 
-    def _feed(self, video: "Video", frame: int, stop: int) -> None:
+    def _feed(self, video: Video, frame: int, stop: int) -> None:
         while not (self._ready or self._drained):
             packet = None
             if self._next < stop:
@@ -98,12 +98,12 @@ class _Cursor:
             self._drained = packet is None
             self._ready = {picture.pts: picture for picture in self._codec.decode(packet) if picture.pts >= frame}
 
-    def _packet(self, video: "Video", position: int) -> Any:
+    def _packet(self, video: Video, position: int) -> Any:
         packet = self._av.Packet(video.packet(position))
         packet.pts = video.track.frames.item(position)
         return packet
 
-    def converter(self, like: "VideoFrame", camera: Camera, display: Display) -> Convert:
+    def converter(self, like: VideoFrame, camera: Camera, display: Display) -> Convert:
         """For frames with the colour tags of this one."""
         # PyAV heeds a video's colour matrix and range only when they differ from those asked for.
         tags: dict[str, Any] = {} if like.colorspace in (*BT601, UNSPECIFIED) else {"dst_colorspace": BT601[0]}
@@ -112,7 +112,7 @@ class _Cursor:
         order = "bgr24" if camera.colour_order == "rgb" else "rgb24"
         depths = _millimetres(camera.quantisation or Quantisation()) if camera.kind == "depth" else None
 
-        def convert(frame: "VideoFrame", out: Array, fit: Fit) -> None:
+        def convert(frame: VideoFrame, out: Array, fit: Fit) -> None:
             try:
                 if depths is None:
                     # `to_ndarray` takes a third as long as the conversion does.
@@ -161,7 +161,7 @@ class Video:
 class Decoded(NamedTuple):
     """A frame as the codec gives it, which is usually half the size of its RGB pixels."""
 
-    frame: "VideoFrame"
+    frame: VideoFrame
     convert: Convert
     nbytes: int
 

@@ -33,7 +33,7 @@ class Encoding:
     copied_codecs: tuple[str, ...] = ()
 
     @classmethod
-    def asked_for(cls, codec: str | None, crf: int | None) -> "Encoding":
+    def asked_for(cls, codec: str | None, crf: int | None) -> Encoding:
         """Whatever is asked for must hold, so a quality rules out copying, and a codec the copying of another."""
         copied = () if crf is not None else (codec,) if codec else tuple(ENCODERS)
         return cls(codec or cls.codec, cls.crf if crf is None else crf, copied_codecs=copied)
@@ -68,8 +68,9 @@ class Encoding:
                 Fraction(fps).limit_denominator(1001),
                 options | {"g": str(self.keyframe_interval), "crf": str(self.crf)},
             )
-            (stream.height, stream.width), stream.pix_fmt = size, PIXEL_FORMAT
-            stream.codec_context.colorspace, stream.codec_context.color_range = BT601, LIMITED_RANGE
+            codec = stream.codec_context
+            (codec.height, codec.width), codec.pix_fmt = size, PIXEL_FORMAT
+            codec.colorspace, codec.color_range = BT601, LIMITED_RANGE
             for episode in episodes:
                 for number, picture in enumerate(episode):
                     frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24")

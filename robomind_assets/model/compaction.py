@@ -36,7 +36,7 @@ class Compaction(Frozen):
     encoded: tuple[tuple[str, ColourOrder], ...]
 
     @classmethod
-    def plan(cls, settings: CompactSettings | None, source: Layout) -> "Compaction | None":
+    def plan(cls, settings: CompactSettings | None, source: Layout) -> Compaction | None:
         """None if nothing would change. Video is never encoded a second time."""
         if settings is None:
             return None
@@ -46,14 +46,14 @@ class Compaction(Frozen):
 
     @staticmethod
     @lru_cache(maxsize=1024)
-    def parse(text: str) -> "Compaction | None":
+    def parse(text: str) -> Compaction | None:
         return Compaction.model_validate_json(text) if text else None
 
     @cached_property
     def text(self) -> str:
         return self.model_dump_json()
 
-    def without(self, camera_key: str) -> "Compaction":
+    def without(self, camera_key: str) -> Compaction:
         return self.but(encoded=tuple(pair for pair in self.encoded if pair[0] != camera_key))
 
     def stored_layout(self, source: Layout) -> Layout:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints, ValidationError
 
 from robomind_assets.model.errors import RobomindError, first_problem
 from robomind_assets.model.layout import Frozen
 
-Dtype: TypeAlias = Literal["float32", "float64", "int64", "bool", "str"]
-Function: TypeAlias = Callable[..., Any]
+type Dtype = Literal["float32", "float64", "int64", "bool", "str"]
+type Function = Callable[..., Any]
 
 
 class Declaration(Frozen):

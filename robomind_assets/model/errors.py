@@ -26,7 +26,7 @@ class UnreadableEpisode(BadEpisode):
     """The episode could not be read this time. It is tried again at every build, changed or not."""
 
 
-def first_problem(error: "ValidationError") -> str:
+def first_problem(error: ValidationError) -> str:
     """Where a document first fails its model, and how."""
     first = error.errors()[0]
     return f"{'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}"

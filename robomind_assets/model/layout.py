@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from robomind_assets.model.errors import BadEpisode
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 ACTION = "action"
 STATE = "observation.state"
@@ -23,14 +23,14 @@ TASK = "task"
 
 # The channel order of the arrays that the recorder held, and then wrote as they were or passed to `cv2.imencode`.
 # OpenCV takes every array for BGR, so "rgb" JPEGs look swapped in any viewer. "standard" pictures look right.
-ColourOrder: TypeAlias = Literal["rgb", "bgr", "standard"]
+type ColourOrder = Literal["rgb", "bgr", "standard"]
 # How a picture gets another shape: distorted, centred on black, or cut to its middle.
-Fit: TypeAlias = Literal["stretch", "pad", "crop"]
+type Fit = Literal["stretch", "pad", "crop"]
 # A rendition's height and width, and then its fit unless that is "stretch".
-FittedSize: TypeAlias = tuple[int, int] | tuple[int, int, Literal["pad", "crop"]]
-Side: TypeAlias = Literal["left", "right"]
-RecordedRotation: TypeAlias = Literal["euler", "quaternion", "quaternion_wxyz", "axis_angle", "6d"]
-CameraSlot: TypeAlias = Literal["base", "left_wrist", "right_wrist"]
+type FittedSize = tuple[int, int] | tuple[int, int, Literal["pad", "crop"]]
+type Side = Literal["left", "right"]
+type RecordedRotation = Literal["euler", "quaternion", "quaternion_wxyz", "axis_angle", "6d"]
+type CameraSlot = Literal["base", "left_wrist", "right_wrist"]
 CAMERA_SLOTS: tuple[CameraSlot, ...] = ("base", "left_wrist", "right_wrist")
 
 
@@ -114,7 +114,7 @@ class Camera(Frozen):
     millimetres_per_unit: int = 1
     channels_first: bool = False
     pixel_dtype: str | None = None
-    original: "Camera | None" = None
+    original: Camera | None = None
 
     @property
     def name(self) -> str:
@@ -146,7 +146,7 @@ class Camera(Frozen):
         standard = "rgb" if self.encoding in ("raw", "packed") else "bgr"
         return "bgr" if (standard if self.colour_order == "standard" else self.colour_order) == "rgb" else "rgb"
 
-    def rendition(self, size: FittedSize) -> "Camera":
+    def rendition(self, size: FittedSize) -> Camera:
         """This camera's stored copy at another size: standard JPEGs in true colour."""
         return _rendition(self.key, self.source, size[:2])
 
@@ -165,7 +165,7 @@ class Slice(NamedTuple):
 
     @staticmethod
     @lru_cache(maxsize=1024)
-    def parse(text: str) -> "Slice":
+    def parse(text: str) -> Slice:
         if not (match := re.fullmatch(r"(.+)\[(?:(\d+)|(\d*):(\d*))\]", text)):
             return Slice(text)
         signal, only, start, stop = match.groups()
@@ -278,7 +278,7 @@ class Layout(Frozen):
 
     @staticmethod
     @lru_cache(maxsize=1024)
-    def parse(text: str) -> "Layout":
+    def parse(text: str) -> Layout:
         return Layout.model_validate_json(text)
 
     @cached_property
@@ -303,7 +303,7 @@ class Layout(Frozen):
         return [signal for signal in self.derived_signals if signal.dtype != "str" and not signal.is_episode_vector]
 
     @cached_property
-    def without_derived(self) -> "Layout":
+    def without_derived(self) -> Layout:
         return self.but(signals=tuple(signal for signal in self.signals if not signal.derived))
 
     @property

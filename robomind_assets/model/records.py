@@ -186,7 +186,7 @@ class LedgerRow(Record):
     def state_of(self, name: str) -> DerivedState | None:
         return next((state for state in self.derived if state["name"] == name), None)
 
-    def with_state(self, new: DerivedState) -> "LedgerRow":
+    def with_state(self, new: DerivedState) -> LedgerRow:
         states = {state["name"]: state for state in (*self.derived, new)}
         return replace(self, derived=[states[name] for name in sorted(states)])
 

@@ -48,7 +48,7 @@ class Versions(NamedTuple):
     pictures: str
 
     @classmethod
-    def of(cls, measurement: Measurement) -> "Versions":
+    def of(cls, measurement: Measurement) -> Versions:
         return cls(measurement.signals_version, measurement.pictures_version)
 
 

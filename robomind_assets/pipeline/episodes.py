@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 from robomind_assets import formats
 from robomind_assets.execution.context import BuildContext, StoredEpisode, behind
@@ -29,7 +29,7 @@ DESCRIPTION = ("fingerprint", "frame_count", "source_layout", "source_instructio
 MADE_FROM = "robomind.made-from"
 GONE = "Its source changed after it was linked, and is now gone. Restore it, or remove the episode with --prune."
 
-Features: TypeAlias = tuple[tuple[str, tuple[str, ...]], ...]
+type Features = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 @dataclass(frozen=True)

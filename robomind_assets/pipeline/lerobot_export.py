@@ -198,7 +198,7 @@ def _holds(folder: Path, version: str | None = None) -> bool:
     try:
         record = json.loads((folder / RECORD).read_bytes())
         written = {**record["files"], RECORD: files[RECORD]}
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         record, written = {}, {}
     if foreign := [name for name, size in files.items() if written.get(name) != size]:
         raise RobomindError(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +18,8 @@ from robomind_assets.model.layout import Array, Signal, digest
 from robomind_assets.model.records import ReleasedEpisode, StatisticsRow
 from robomind_assets.pipeline.curation.selection import select
 
-Mergeable = TypeVar("Mergeable", Summary, Counts)
 # The version of some statistics, and the groups that they cover beyond those of the steps before.
-Step: TypeAlias = tuple[str, Sequence[Group[ReleasedEpisode]]]
+type Step = tuple[str, Sequence[Group[ReleasedEpisode]]]
 # Groups are measured together by ranges of so many row ids. One episode is too little work for NumPy.
 BLOCK_ROWS = 2**14
 
@@ -122,7 +121,7 @@ def _refine(buckets: dict[str, Array], block: _Block) -> dict[str, Counts]:
     return {key: refine(values, buckets[key]) for key, values in _kept_frames(block)}
 
 
-def _running_totals(
+def _running_totals[Mergeable: (Summary, Counts)](
     build: BuildContext, label: str, function: Callable[[_Block], dict[str, Mergeable]], steps: Sequence[list[_Block]]
 ) -> Iterator[dict[str, Mergeable]]:
     """Sums in the blocks' order, however they finish, so that every engine rounds alike."""

@@ -40,7 +40,7 @@ class UserFunction(Derivation):
 
     reference: str
     declaration: Declaration
-    upstream: tuple["UserFunction", ...]
+    upstream: tuple[UserFunction, ...]
     folder: str | None = None
     source_version: str = ""
     signal: Signal | None = field(default=None, compare=False)

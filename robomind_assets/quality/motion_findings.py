@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from statistics import median, median_low
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from robomind_assets.quality.measurements import MAX_SPANS, NO_LAG, MeasuredEpis
 from robomind_assets.quality.signal_roles import SignalRoles, signal_roles
 from robomind_assets.quality.signals import DELIBERATE_MOVE
 from robomind_assets.settings.quality import Quality
-
-Key = TypeVar("Key", bound=Hashable)
 
 # An arm that moves less than this part of its usual travel is parked, and its signals may rest.
 PARKED_TRAVEL = 0.05
@@ -230,7 +227,7 @@ def _usual_lags(episodes: Sequence[MeasuredEpisode]) -> tuple[float | None, dict
     return median_low(of_episodes), {i: median_low(lags) for i, lags in of_joints.items() if len(lags) >= several}
 
 
-def _in_most(keys_by_episode: Iterable[list[Key]], at_least: int = MIN_EPISODES) -> set[Key]:
+def _in_most[Key: Hashable](keys_by_episode: Iterable[list[Key]], at_least: int = MIN_EPISODES) -> set[Key]:
     """The keys that more than half of the episodes have."""
     episodes = [set(keys) for keys in keys_by_episode]
     counts = Counter(key for keys in episodes for key in keys)

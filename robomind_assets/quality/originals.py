@@ -32,7 +32,7 @@ class Originals(Frozen):
     @classmethod
     def measure(
         cls, spans: Mapping[str, Array], brightness: Mapping[str, Array], black_level: float, psnr: float | None
-    ) -> "Originals":
+    ) -> Originals:
         """`spans` are of every colour camera, and `brightness` of each frame of those that were encoded."""
         black: list[Stretch] = []
         frozen: list[Stretch] = []
@@ -44,7 +44,7 @@ class Originals(Frozen):
         return cls(digest=digest, black_level=black_level, black=tuple(black), frozen=tuple(frozen), psnr=psnr)
 
     @classmethod
-    def parse(cls, text: str) -> "Originals | None":
+    def parse(cls, text: str) -> Originals | None:
         return cls.model_validate_json(text) if text else None
 
     @cached_property

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -43,7 +43,7 @@ def _reference(text: str) -> str:
     return text
 
 
-References: TypeAlias = Annotated[tuple[Annotated[str, AfterValidator(_reference)], ...], ONE_OR_MORE]
+type References = Annotated[tuple[Annotated[str, AfterValidator(_reference)], ...], ONE_OR_MORE]
 
 
 def _parse_rendition(value: Any) -> Any:
@@ -53,7 +53,7 @@ def _parse_rendition(value: Any) -> Any:
     return parse_size(value)
 
 
-Rendition: TypeAlias = Annotated[
+type Rendition = Annotated[
     tuple[Side, Side] | tuple[Side, Side, Literal["pad", "crop"]], BeforeValidator(_parse_rendition)
 ]
 
@@ -193,7 +193,7 @@ class Settings(Section):
         renditions = tuple(dict.fromkeys([*dataset.renditions, *needed]))
         return dataset.model_copy(update={"renditions": renditions}) if needed else dataset
 
-    def with_datasets(self, datasets: Mapping[str, DatasetSettings]) -> "Settings":
+    def with_datasets(self, datasets: Mapping[str, DatasetSettings]) -> Settings:
         return self.model_copy(update={"datasets": self.datasets | dict(datasets)})
 
     def dataset(self, name: str) -> DatasetSettings:

@@ -3,12 +3,12 @@
 import difflib
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
-Strings: TypeAlias = Annotated[tuple[str, ...], ONE_OR_MORE]
+type Strings = Annotated[tuple[str, ...], ONE_OR_MORE]
 
 
 def parse_size(value: Any) -> Any:
@@ -19,8 +19,8 @@ def parse_size(value: Any) -> Any:
     return int(match[1]), int(match[2])
 
 
-Side: TypeAlias = Annotated[int, Field(ge=1, le=8192)]
-Size: TypeAlias = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
+type Side = Annotated[int, Field(ge=1, le=8192)]
+type Size = Annotated[tuple[Side, Side], BeforeValidator(parse_size)]
 
 
 def one_of(kind: str, name: str, known: Collection[str]) -> str:

@@ -2,15 +2,15 @@
 
 import tomllib
 from collections.abc import Iterable
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
 
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.settings.base import Section
 
-Count: TypeAlias = Annotated[int, Field(ge=1, le=1024)]
-Side: TypeAlias = Annotated[int, Field(ge=32, le=2048)]
+type Count = Annotated[int, Field(ge=1, le=1024)]
+type Side = Annotated[int, Field(ge=32, le=2048)]
 
 
 class Benchmark(Section):

@@ -1,12 +1,12 @@
 """The `curation` table of a dataset: which episodes and frames a release holds, and under what labels."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 from robomind_assets.settings.base import Section, Strings
 
-Split: TypeAlias = Literal["train", "val"]
+type Split = Literal["train", "val"]
 
 
 def _ordered(span: tuple[int, int]) -> tuple[int, int]:

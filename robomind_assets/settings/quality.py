@@ -1,13 +1,13 @@
 """The `quality` table of a dataset: the thresholds of the episode checks."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from robomind_assets.settings.base import Section, Strings
 
-Fraction: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
-Ratio: TypeAlias = Annotated[float, Field(gt=1)]
+type Fraction = Annotated[float, Field(ge=0, lt=1)]
+type Ratio = Annotated[float, Field(gt=1)]
 
 # Smaller steps are not kept when an episode is measured.
 MIN_JUMP = 0.1

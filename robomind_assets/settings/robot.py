@@ -1,7 +1,7 @@
 """How a robot's HDF5 files are laid out. Users and `formats/hdf5/robots.toml` describe robots with the same keys."""
 
 import re
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -32,9 +32,9 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
-Names: TypeAlias = Annotated[Strings, AfterValidator(_expand_ranges)]
-Paths: TypeAlias = Annotated[Strings, AfterValidator(lambda paths: tuple(path.strip("/") for path in paths))]
-OnePath: TypeAlias = Annotated[str, AfterValidator(lambda path: path.strip("/"))]
+type Names = Annotated[Strings, AfterValidator(_expand_ranges)]
+type Paths = Annotated[Strings, AfterValidator(lambda paths: tuple(path.strip("/") for path in paths))]
+type OnePath = Annotated[str, AfterValidator(lambda path: path.strip("/"))]
 
 
 class ArmSettings(Section):

@@ -120,7 +120,7 @@ def _archive(path: str, parts: dict[int, str], options: storage.Options) -> Arch
     return Archive(path, whole, tuple(sizes[:count]), " ".join(map(storage.fingerprint, files)), gap)
 
 
-def members(archive: Archive, options: storage.Options = None) -> Generator[Member, None, None]:
+def members(archive: Archive, options: storage.Options = None) -> Generator[Member]:
     """The regular files, in order. A `.tar.gz` is checked after the last. Read them within `explained`."""
     with explained(archive), _joined(archive, options) as file:
         for member in _zip_members(archive, file) if archive.is_zip else _tar_members(archive, file):
@@ -152,7 +152,8 @@ def explained(archive: Archive) -> Iterator[None]:
 
 
 def _tar_members(archive: Archive, file: IO[bytes]) -> Iterator[Member]:
-    stream: Any = file if archive.path.lower().endswith(".tar") else igzip.open(file)  # type: ignore[no-untyped-call]
+    # `igzip.open` adds a buffer, whose reading ahead would meet a cut before the last whole members were given.
+    stream: Any = file if archive.path.lower().endswith(".tar") else isal_zlib._GzipReader(cast(Any, file), READ_BYTES)
     # This mode only ever seeks forwards here, and copies far less than the stream mode does.
     with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8", errors="backslashreplace") as tar:
         for entry in tar:

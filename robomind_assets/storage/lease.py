@@ -16,7 +16,7 @@ from robomind_assets.storage import s3
 LEASE_SECONDS = 60.0
 POLL_SECONDS = 1.0
 
-_held: dict[str, "Lease"] = {}
+_held: dict[str, Lease] = {}
 
 
 class Lease:

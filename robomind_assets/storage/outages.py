@@ -4,11 +4,8 @@ import random
 import re
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from robomind_assets.model.errors import RobomindError
-
-R = TypeVar("R")
 
 ATTEMPTS = 6
 FIRST_PAUSE_SECONDS = 0.1
@@ -36,7 +33,7 @@ def pause(attempt: int) -> None:
     time.sleep(random.uniform(1, 2) * FIRST_PAUSE_SECONDS * 2**attempt)
 
 
-def retried(request: Callable[[], R]) -> R:
+def retried[R](request: Callable[[], R]) -> R:
     """The request's result, or an `Outage`. Arrow has already retried every fault but an `UNREAD_ERROR`."""
     attempt = 0
     while True:

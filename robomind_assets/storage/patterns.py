@@ -18,7 +18,7 @@ def holds(location: str, path: str) -> bool:
     if "*" not in location:
         return f"{path}/".startswith(f"{location.rstrip('/')}/")
     wanted, names = location.split("/"), path.split("/")
-    return len(names) >= len(wanted) and all(map(_matches, wanted, names))
+    return len(names) >= len(wanted) and all(map(_matches, wanted, names, strict=False))
 
 
 def outside(locations: Sequence[str], paths: list[str]) -> list[str]:

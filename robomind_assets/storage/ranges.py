@@ -5,12 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 from robomind_assets.storage import outages
 
 # From a length and an offset to those bytes.
-ReadAt: TypeAlias = Callable[[int, int], bytes]
+type ReadAt = Callable[[int, int], bytes]
 
 SMALLEST_REQUEST, LARGEST_REQUEST, CONCURRENT_REQUESTS = 2**17, 2**24, 4
 # A gzip stream can only be read from its start, so giving up in the middle of one may cost hours.

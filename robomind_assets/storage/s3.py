@@ -155,7 +155,7 @@ def _arrow(arguments: Mapping[str, Any], retries: int, silence_seconds: float) -
     patience = {"connect_timeout": CONNECT_SECONDS, "request_timeout": silence_seconds}
     try:
         return pafs.S3FileSystem(**patience | dict(arguments), retry_strategy=strategy)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RobomindError(
             f"storage_options must be arguments of pyarrow.fs.S3FileSystem. Check these: {', '.join(arguments)}."
         ) from None

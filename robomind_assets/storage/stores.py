@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs as pafs
@@ -19,8 +19,6 @@ from robomind_assets.model.layout import digest
 from robomind_assets.storage import outages
 from robomind_assets.storage.ranges import RangeFile
 
-R = TypeVar("R")
-
 # What the packages call the thing that changes with a file's content. The Hub gives no time.
 VERSION_KEYS = ("blob_id", "xet_hash", "generation", "etag", "ETag", "mtime", "LastModified", "modify", "created")
 # These list a tree in few requests. Elsewhere `find` walks it, and passes over the folders that it fails to list.
@@ -29,12 +27,12 @@ PACKAGES = {"smbclient": "smbprotocol"}
 CONCURRENT_LISTINGS, LISTING_SECONDS = 16, 60
 
 
-def store(uri: str, options: Mapping[str, Any] | None) -> "Store":
+def store(uri: str, options: Mapping[str, Any] | None) -> Store:
     return _store("/".join(uri.split("/")[:3]), tuple(sorted((options or {}).items())), os.getpid())
 
 
 @cache
-def _store(host: str, options: tuple[tuple[str, Any], ...], process: int) -> "Store":
+def _store(host: str, options: tuple[tuple[str, Any], ...], process: int) -> Store:
     """Connections do not survive a fork."""
     return Store(host.partition("://")[0], dict(options))
 
@@ -140,7 +138,7 @@ class Store(pafs.FileSystemHandler):  # type: ignore[misc]
                 folders = [entry.path for entry in level if entry.type == pafs.FileType.Directory]
                 yield from level
 
-    def _request(self, uri: str, request: Callable[[Any, str], R]) -> R:
+    def _request[R](self, uri: str, request: Callable[[Any, str], R]) -> R:
         """Its result, `FileNotFoundError` or an `Outage`. A connection serves one thread at a time, until it fails."""
         attempt = 0
         while True:
@@ -148,7 +146,7 @@ class Store(pafs.FileSystemHandler):  # type: ignore[misc]
             try:
                 fs = self._connection(uri)
                 return request(fs, fs._strip_protocol(uri))
-            except (FileNotFoundError, RobomindError):
+            except FileNotFoundError, RobomindError:
                 raise
             except Exception as error:  # Each package raises errors of its own.
                 fs, attempt = None, attempt + 1
@@ -219,5 +217,5 @@ def _require_package(protocol: str) -> None:
         module = (getattr(error.__cause__, "name", None) or protocol).partition(".")[0]
         package = PACKAGES.get(module, module.replace("_", "-"))
         raise RobomindError(
-            f"{protocol}:// needs {package}, which is not installed. Run: pip install {package}"
+            f"{protocol}:// needs {package}, which is not installed. Run: uv pip install {package}"
         ) from None

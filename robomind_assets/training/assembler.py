@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ from robomind_assets.model.layout import Array
 from robomind_assets.training.shared_memory import SharedBuffers, recycled
 
 # Reads a batch's columns, with its pictures in memory from the given allocator.
-ReadColumns: TypeAlias = Callable[[Allocate], dict[str, Any]]
+type ReadColumns = Callable[[Allocate], dict[str, Any]]
 
 
 @dataclass(frozen=True)

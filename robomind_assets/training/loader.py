@@ -2,6 +2,8 @@
 
 import inspect
 import logging
+import multiprocessing
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -66,7 +68,7 @@ class Samples(Dataset[Any]):
         multiprocessing_context: Any = None,
         generator: Generator | None = None,
         **options: Any,
-    ) -> "Loader":
+    ) -> Loader:
         """A `DataLoader` that decodes straight into each batch. Each pass is the next epoch, and it can resume.
 
         Args:
@@ -86,7 +88,8 @@ class Samples(Dataset[Any]):
             timeout: Seconds to wait for a worker's batch, or 0 for no limit.
             collate_fn: Makes a batch from a list of samples. It costs one more copy of the pictures.
             worker_init_fn: Called in each worker with its number.
-            multiprocessing_context: "fork", "spawn" or "forkserver".
+            multiprocessing_context: "fork", "spawn" or "forkserver". By default "fork" on Linux, unless the program
+                has set "spawn" as its start method.
             generator: Seeds the workers, but not the order.
             options: Any further option of `DataLoader`, but for its samplers.
         """
@@ -123,6 +126,8 @@ class Loader(DataLoader[Any]):
     def __init__(self, samples: Samples, order: Order, pool_bytes: int | None = None, **options: Any) -> None:
         """With `pool_bytes`, it shuffles in runs."""
         _check_options(options)
+        if options.get("num_workers") and options.get("multiprocessing_context") is None:
+            options["multiprocessing_context"] = _start_method()
         self._pool_bytes, self._open_runs = pool_bytes, None
         if pool_bytes is not None and (mixing := Mixing.within(pool_bytes, order.batch_size, samples.runs())):
             order = replace(order, mixing=mixing, pools=max(1, options.get("num_workers", 0)))
@@ -134,7 +139,7 @@ class Loader(DataLoader[Any]):
         )
 
     @property
-    def _index_sampler(self) -> "_Turns":
+    def _index_sampler(self) -> _Turns:
         """What torch takes batches and the length from. `batch_sampler` has those of all ranks, for Accelerate."""
         # Only workers read ahead: the main process may fork, which is unsafe while requests are under way.
         return _Turns(self.sampler, self.num_workers if self.in_order else 0)
@@ -195,6 +200,11 @@ class Loader(DataLoader[Any]):
         # These follow from the cameras, their size and their offsets, which a uniform order does not depend on.
         runs, span = (len(order.mixing.runs.bounds) - 1, order.mixing.span) if order.mixing else (order.samples, 0)
         return shape | {"shuffle": "runs", "pool_megabytes": self._pool_bytes / 1e6, "runs": runs, "run_span": span}
+
+
+def _start_method() -> str | None:
+    """Under Python's default, forkserver, each epoch's workers import torch and the user's script again."""
+    return "fork" if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) != "spawn" else None
 
 
 def _check_options(options: Mapping[str, Any]) -> None:

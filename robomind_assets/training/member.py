@@ -37,7 +37,7 @@ class Member:
     constants: dict[str, Array]
 
     @classmethod
-    def alike(cls, datasets: Sequence[Windows], width: int | None) -> list["Member"]:
+    def alike(cls, datasets: Sequence[Windows], width: int | None) -> list[Member]:
         """Raises unless their samples can share a batch."""
         members = [_as_it_is(windows) if width is None else _in_slots(windows, width) for windows in datasets]
         if width is not None and (seeing := next((member for member in members if member.cameras), None)):

@@ -27,7 +27,7 @@ class Mixing:
     span: int
 
     @classmethod
-    def within(cls, pool_bytes: int, batch_size: int, choices: Iterable[Runs]) -> "Mixing | None":
+    def within(cls, pool_bytes: int, batch_size: int, choices: Iterable[Runs]) -> Mixing | None:
         """With the longest runs of which the pool keeps enough open to give each sample of a batch its own.
 
         None if those are single samples, whose best order is uniform.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,8 @@ from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Array
 
 # A feature as LeRobot hands it to users. `info.Feature` interprets one.
-Feature: TypeAlias = dict[str, Any]
-Statistics: TypeAlias = dict[str, dict[str, Array]]
+type Feature = dict[str, Any]
+type Statistics = dict[str, dict[str, Array]]
 
 CONTROL_FEATURES: dict[str, Feature] = {
     name: {"dtype": "float32" if name == TIMESTAMP else "int64", "shape": (1,), "names": None}
@@ -92,7 +92,7 @@ class Meta:
         return episodes, indices - self.starts[episodes]
 
     @classmethod
-    def load(cls, root: str | os.PathLike[str]) -> "Meta":
+    def load(cls, root: str | os.PathLike[str]) -> Meta:
         """Read the `meta/` folder of a v3 dataset."""
         folder = Path(root, "meta")
         try:

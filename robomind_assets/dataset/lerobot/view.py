@@ -77,10 +77,10 @@ class View:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(View, **vars(self.choices)), (self.release, self.storage_options, self.split)
 
-    def of_split(self, split: str) -> "View":
+    def of_split(self, split: str) -> View:
         return self if split == self.split else View(self.release, self.storage_options, split, **vars(self.choices))
 
-    def without_unasked_depth(self) -> "View":
+    def without_unasked_depth(self) -> View:
         """An imported dataset shows its depth unless cameras are chosen, so this chooses the default ones."""
         offered = self.store.columns
         shown = (offered.cameras[column] for column in self.columns.values() if column in offered.cameras)
@@ -115,7 +115,7 @@ class View:
         }
 
     @classmethod
-    def reopen(cls, origin: Mapping[str, Any], storage_options: storage.Options = None) -> "View":
+    def reopen(cls, origin: Mapping[str, Any], storage_options: storage.Options = None) -> View:
         release = Release(origin["warehouse"], origin["dataset"], origin["release"])
         if release.record.digest != origin["digest"]:
             raise RobomindError(
@@ -318,7 +318,7 @@ class View:
     def _task_changes(self) -> list[Array]:
         """The rows of each episode at which a task begins."""
         begins, stops = self.release.tasks[0], self._stop_rows
-        spans = map(slice, begins.searchsorted(self._first_rows, "right") - 1, begins.searchsorted(stops))
+        spans = map(slice, begins.searchsorted(self._first_rows, "right") - 1, begins.searchsorted(stops), strict=True)
         return [begins[span] for span in spans]
 
     @cached_property

@@ -153,7 +153,7 @@ class ActionSpace:
         save_spaces(path, [self])
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], dataset: str | int | None = None) -> "ActionSpace":
+    def load(cls, path: str | os.PathLike[str], dataset: str | int | None = None) -> ActionSpace:
         """Read a saved file, or the one in a checkpoint's `pretrained_model` folder.
 
         A mixture's file holds several, and `dataset` chooses one by its name or its `dataset_index`.
@@ -172,7 +172,7 @@ class ActionSpace:
         return choose_space(spaces, dataset)
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "ActionSpace":
+    def from_json(cls, saved: dict[str, Any]) -> ActionSpace:
         parts = [Part(**part) for part in saved["parts"]]
         normalizer = Normalizer(**saved["normalizer"]) if saved["normalizer"] else None
         return replace(cls(**saved), parts=parts, normalizer=normalizer)

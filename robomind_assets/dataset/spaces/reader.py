@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from robomind_assets.dataset.spaces.timeline import Timeline
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import ACTION, STATE, Array
 
-Statistics: TypeAlias = dict[str, Any]
+type Statistics = dict[str, Any]
 
 METHOD = "chunk statistics@1"
 ANCHORS_AT_ONCE = 2**13
@@ -107,7 +107,7 @@ class SpaceReader:
         measured = release.computed(name, lambda: self._measure(key, steps, pad, chosen))
         return _as_arrays(measured["per_step" if per_step and is_chunked else "pooled"])
 
-    def normalized(self, method: str, statistics: Mapping[str, Statistics]) -> "SpaceReader":
+    def normalized(self, method: str, statistics: Mapping[str, Statistics]) -> SpaceReader:
         """`method` is "mean" or "quantile"."""
         middles, scales = {}, {}
         for key, stats in statistics.items():

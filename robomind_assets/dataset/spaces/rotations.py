@@ -3,13 +3,13 @@
 Euler angles are roll, pitch and yaw about the fixed x, y and z axes, in radians. 6D is the matrix's first two rows.
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Rotation: TypeAlias = Literal["6d", "quaternion", "quaternion_wxyz", "axis_angle", "euler"]
+type Array = NDArray[Any]
+type Rotation = Literal["6d", "quaternion", "quaternion_wxyz", "axis_angle", "euler"]
 
 COMPONENTS: dict[str, tuple[str, ...]] = {
     "6d": ("r00", "r01", "r02", "r10", "r11", "r12"),

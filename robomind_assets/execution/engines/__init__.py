@@ -3,12 +3,9 @@
 import faulthandler
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from robomind_assets.model.errors import RobomindError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 TASK_SECONDS = 3600
 INHERITED = ("AWS_", "FSSPEC_", "GOOGLE_", "HF_", "ROBOMIND_")
@@ -28,7 +25,7 @@ class Engine(Protocol):
     @property
     def workers(self) -> int: ...
 
-    def map(
+    def map[T, R](
         self, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False
     ) -> Iterator[tuple[T, R | WorkerDied]]:
         """Each task with its result, as they finish. A task may run twice, but yields one result.
@@ -42,13 +39,15 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def in_batches(tasks: list[T], largest: int, fewest: int) -> list[list[T]]:
+def in_batches[T](tasks: list[T], largest: int, fewest: int) -> list[list[T]]:
     """Batches of up to `largest` tasks, and smaller ones if it takes that to make `fewest` of them."""
     size = max(1, min(largest, len(tasks) // fewest))
     return [tasks[start : start + size] for start in range(0, len(tasks), size)]
 
 
-def results(engine: Engine, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False) -> Iterator[tuple[T, R]]:
+def results[T, R](
+    engine: Engine, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False
+) -> Iterator[tuple[T, R]]:
     """`Engine.map` for work on our own tables, where a dying worker is nobody's bad episode."""
     for task, result in engine.map(function, tasks, gpu):
         if isinstance(result, WorkerDied):
@@ -56,7 +55,7 @@ def results(engine: Engine, function: Callable[[T], R], tasks: Iterable[T], gpu:
         yield task, result
 
 
-def per_episode(
+def per_episode[T, R](
     engine: Engine, function: Callable[[Sequence[T]], R], batches: Iterable[Sequence[T]]
 ) -> Iterator[tuple[Sequence[T], R | WorkerDied]]:
     """`Engine.map` over batches of source episodes. A batch that kills its worker goes again one episode at a time."""
@@ -74,7 +73,7 @@ def extend_deadline() -> None:
     faulthandler.dump_traceback_later(TASK_SECONDS, exit=True, file=2)
 
 
-def with_deadline(function: Callable[[T], R], task: T) -> R:
+def with_deadline[T, R](function: Callable[[T], R], task: T) -> R:
     """Run a task, and end the process if it hangs. A damaged file can loop inside HDF5, out of Python's reach."""
     extend_deadline()
     try:

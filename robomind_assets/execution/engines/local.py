@@ -10,15 +10,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import loky
 
 from robomind_assets.execution.engines import INHERITED, WORKER_ENVIRONMENT, WorkerDied, with_deadline
 from robomind_assets.imports import quick_imports
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 IDLE_SECONDS = 30
 # loky would take a worker that has loaded a model for one that leaks memory, and replace it.
@@ -47,7 +44,7 @@ class LocalEngine:
             LocalEngine._forked = ProcessPoolExecutor(self.workers, context, _start_worker, (os.getpid(),))
             LocalEngine._forked.submit(int)
 
-    def map(
+    def map[T, R](
         self, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False
     ) -> Iterator[tuple[T, R | WorkerDied]]:
         if gpu:
@@ -106,7 +103,7 @@ class LocalEngine:
         return future
 
 
-def _interruptibly(function: Callable[[T], R], task: T) -> R:
+def _interruptibly[T, R](function: Callable[[T], R], task: T) -> R:
     """Ctrl+C unwinds a task, which removes its files. An idle worker ignores it, and so prints no traceback."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from robomind_assets import storage
 from robomind_assets.execution.engines import INHERITED, WorkerDied, ray_cluster, with_deadline
@@ -19,9 +19,6 @@ from robomind_assets.lake.database import Database
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import Settings
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 PROBE = ".ray-probe"
 SAMPLED_SOURCES = 16
@@ -39,7 +36,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class _Attempt(Generic[T]):
+class _Attempt[T]:
     task: T
     node: str | None = None
     losses: int = 0
@@ -64,7 +61,7 @@ class RayEngine:
         ray_cluster.connect(self._address, self._local_workers)
         return max(1, int(self._ray.cluster_resources().get("CPU", 0)))
 
-    def map(
+    def map[T, R](
         self, function: Callable[[T], R], tasks: Iterable[T], gpu: bool = False
     ) -> Iterator[tuple[T, R | WorkerDied]]:
         waiting = deque(_Attempt(task) for task in tasks)
@@ -108,7 +105,7 @@ class RayEngine:
             with suppress(OSError):
                 storage.delete(self._probe)
 
-    def _retry(self, attempt: _Attempt[T], error: Exception, resource: str) -> _Attempt[T] | None:
+    def _retry[T](self, attempt: _Attempt[T], error: Exception, resource: str) -> _Attempt[T] | None:
         """The next attempt, or None if the task is to blame: it killed a second worker, on a node that lives on."""
         # A node that goes down looks like a crashed worker at first, so the second attempt is on one that can be asked.
         if isinstance(error, self._ray.exceptions.WorkerCrashedError):

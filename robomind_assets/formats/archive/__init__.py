@@ -46,7 +46,7 @@ def _found(listing: Listing, options: storage.Options, archive: archives.Archive
         if (first := _first_episode(packed, listing, options)) is None:
             return None
         dataset, packed = first[0], packed.but(first=first[1])
-    except (archives.Incomplete, archives.Damaged):
+    except archives.Incomplete, archives.Damaged:
         # What it holds is unknown, unless it lies where RoboMIND's download has its episodes.
         if not folder.startswith("h5_"):
             return None

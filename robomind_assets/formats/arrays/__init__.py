@@ -6,7 +6,6 @@ Such a format lists its episodes with `listing.raw_file`, and opens one as a `Re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from typing import TypeAlias
 
 from robomind_assets.formats.arms import with_arms_and_slots
 from robomind_assets.formats.arrays import listing, pictures
@@ -22,7 +21,7 @@ from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import Robot
 
-Opener: TypeAlias = Callable[[RawFile, DatasetSettings], AbstractContextManager[Recording]]
+type Opener = Callable[[RawFile, DatasetSettings], AbstractContextManager[Recording]]
 
 CHANGED = "The source changed or vanished during the build. Build again once it is complete."
 

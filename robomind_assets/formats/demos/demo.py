@@ -82,7 +82,7 @@ def open_demo(raw: RawFile, settings: DatasetSettings) -> Iterator[Recording]:
 def json_attribute(group: h5py.Group, name: str) -> Mapping[str, Any]:
     try:
         value = json.loads(group.attrs.get(name, "{}"))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         value = None
     if not isinstance(value, dict):
         raise BadEpisode(f"The attribute {name} of {group.name} is not a JSON object. Rewrite or delete it.")

@@ -6,11 +6,10 @@ h5py does not tell where such an element lies, and link mode needs to know. The 
 
 import struct
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 from robomind_assets.model.layout import Payload
 
-ReadAt: TypeAlias = Callable[[int, int], bytes]
+type ReadAt = Callable[[int, int], bytes]
 
 REFERENCE = struct.Struct("<IQI")  # element count, collection address, object number
 COLLECTION = struct.Struct("<4sB3xQ")  # signature, version, size with this header

@@ -27,7 +27,7 @@ class RobomindPath:
     release_folder: str | None
 
     @classmethod
-    def of(cls, path: str) -> "RobomindPath | None":
+    def of(cls, path: str) -> RobomindPath | None:
         parts = path.split("/")
         lowered = [part.lower() for part in parts]
         outcome = max((i for i, part in enumerate(lowered[:-1]) if part in OUTCOMES), default=-1)

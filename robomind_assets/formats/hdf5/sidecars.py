@@ -54,7 +54,7 @@ class Labeller:
         instructions, steps = ({}, {}) if not parent or parent.endswith("/") else self._beside(parent, embodiment)
         try:
             names = storage.children(folder, self._options)
-        except (OSError, AccessDenied):
+        except OSError, AccessDenied:
             names = []  # Folders above the data may be closed to us.
         for name in names:
             path = f"{folder}/{name}"

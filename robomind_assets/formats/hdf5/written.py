@@ -63,7 +63,7 @@ def _require_sources(path: str, dataset: h5py.Dataset, remote: bool, depth: int)
         raise BadEpisode(f"{path} is a virtual dataset, and part of it has no source. Map all of it, or shorten it.")
 
 
-def _require_source(origin: str, h5: h5py.File, mapping: "h5py.VDSmap", remote: bool, depth: int) -> None:
+def _require_source(origin: str, h5: h5py.File, mapping: h5py.VDSmap, remote: bool, depth: int) -> None:
     source = follow(h5, mapping.dset_name, remote)
     if isinstance(source, h5py.Dataset) and source.size and depth < MAX_VIRTUAL_DEPTH:
         require_readable(f"{origin}, which", source, remote, depth + 1)

@@ -32,7 +32,7 @@ class Trainer:
     actions: str
 
     @classmethod
-    def chosen(cls, name: str, horizon: int | None, actions: str | None) -> "Trainer | None":
+    def chosen(cls, name: str, horizon: int | None, actions: str | None) -> Trainer | None:
         """None for LeRobot's own trainer, which needs nothing more."""
         if one_of("trainer", name, ("lerobot", *HORIZONS)) == "lerobot":
             if horizon is not None or actions is not None:

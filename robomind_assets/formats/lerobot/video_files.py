@@ -66,7 +66,7 @@ class VideoFiles:
         fields = {"episode_index": episode, "file_index": index, "chunk_index": chunk, "episode_chunk": chunk}
         try:
             name = (self._info.video_path or "").format(video_key=self.key, **fields)
-        except (LookupError, ValueError, AttributeError, TypeError):
+        except LookupError, ValueError, AttributeError, TypeError:
             return None
         self._any_declared |= name in self._files
         return name or None

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import combinations
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,8 +22,6 @@ from robomind_assets.model.recording import Recording
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
-
-T = TypeVar("T", bound=Counted)
 
 COMMAND = re.compile(r"command|cmd|target|desired|master|leader|action|teleop|joint_trajectory$", re.IGNORECASE)
 COMMAND_TYPES = re.compile(r"sensor_msgs/msg/JointState|trajectory_msgs/msg/JointTrajectory|std_msgs/msg/Float\d+\w*")
@@ -78,7 +75,7 @@ class Bag:
         optional = [suffix for suffix in JOINT_SIGNALS if not matches(name + suffix, self._named)]
         return Numbers(topic, optional) if is_named or may_serve else Counted(topic)
 
-    def of_kind(self, kind: type[T]) -> dict[str, T]:
+    def of_kind[T: Counted](self, kind: type[T]) -> dict[str, T]:
         return {name: sink for name, sink in self.topics.items() if isinstance(sink, kind)}
 
     def candidates(self, commands: bool) -> list[str]:

@@ -6,7 +6,7 @@ messages takes more memory than the rest of a build.
 
 import os
 from collections.abc import Callable
-from typing import IO, NamedTuple, Protocol, TypeAlias
+from typing import IO, NamedTuple, Protocol
 
 from robomind_assets.formats.arrays.errors import COPY_AGAIN
 from robomind_assets.model.errors import BadEpisode
@@ -33,7 +33,7 @@ class Sink(Protocol):
     def add(self, received: int, data: bytes, chunk: int, offset: int, length: int) -> None: ...
 
 
-SinkFor: TypeAlias = Callable[[Topic], Sink]
+type SinkFor = Callable[[Topic], Sink]
 
 
 class Container(Protocol):

@@ -125,7 +125,7 @@ def _offset(values: Array, data: bytes) -> int:
 class _Rows:
     """The messages that have one list of components: their numbers in the topic, and their values end to end."""
 
-    messages: "array[int]" = field(default_factory=lambda: array("i"))
+    messages: array[int] = field(default_factory=lambda: array("i"))
     values: bytearray = field(default_factory=bytearray)
     earlier: list[mmap.mmap] = field(default_factory=list)
 
@@ -155,7 +155,7 @@ class _Template:
     rows: list[tuple[int, _Rows]]
 
     @classmethod
-    def of(cls, data: bytes, signals: Sequence[tuple[_Rows | None, Array]]) -> "_Template | None":
+    def of(cls, data: bytes, signals: Sequence[tuple[_Rows | None, Array]]) -> _Template | None:
         """None unless the decoded values are views of the message."""
         position = messages.STAMP_BYTES
         layout = f"{position}x"

@@ -21,7 +21,7 @@ class Companions:
     episodes: Mapping[Any, Mapping[str, Any]]
 
     @classmethod
-    def of(cls, path: str) -> "Companions":
+    def of(cls, path: str) -> Companions:
         """LeRobot's importer writes NAME and NAME__episodes; RoboMIND's writes NAME__frame and NAME__episode."""
         stem = path.removesuffix("__frame")
         rows = _rows(f"{stem}__info", ("key", "value", "fps"))

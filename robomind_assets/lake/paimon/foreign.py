@@ -1,7 +1,7 @@
 """Reading a Paimon table that another program wrote. Nothing is written to it."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, cast
+from typing import cast
 
 import pyarrow as pa
 from pypaimon.common.identifier import Identifier
@@ -15,7 +15,7 @@ from robomind_assets.lake.paimon.s3_files import S3FileIO
 from robomind_assets.lake.paimon.types import Snapshot
 
 # A column, with its least and greatest value.
-Bounds: TypeAlias = tuple[str, int | str, int | str]
+type Bounds = tuple[str, int | str, int | str]
 
 
 class ForeignTable:

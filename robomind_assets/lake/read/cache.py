@@ -7,15 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import platformdirs
 from filelock import FileLock
 
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage import disk
-
-K = TypeVar("K")
 
 UNUSED_SECONDS = 7 * 24 * 3600
 
@@ -41,7 +38,7 @@ def file(release_key: str, name: str, write: Callable[[Path], object]) -> Path:
     return files(release_key, {name: [name]}, lambda missing: write(*missing[name]))[name][0]
 
 
-def files(
+def files[K](
     release_key: str, names: Mapping[K, Sequence[str]], write: Callable[[Mapping[K, list[Path]]], object]
 ) -> dict[K, list[Path]]:
     """Sets of a release's cached files. `write` is given those that lack a file. Of several processes, one writes."""
@@ -70,11 +67,11 @@ def newest(name: str, count: int) -> list[Path]:
     return sorted(used, key=used.__getitem__, reverse=True)[:count]
 
 
-def _missing(paths: Mapping[K, list[Path]]) -> dict[K, list[Path]]:
+def _missing[K](paths: Mapping[K, list[Path]]) -> dict[K, list[Path]]:
     return {key: files for key, files in paths.items() if not all(map(Path.exists, files))}
 
 
-def _write_whole(paths: Mapping[K, list[Path]], write: Callable[[Mapping[K, list[Path]]], object]) -> None:
+def _write_whole[K](paths: Mapping[K, list[Path]], write: Callable[[Mapping[K, list[Path]]], object]) -> None:
     with ExitStack() as stack:
         partial = {
             key: [stack.enter_context(disk.written_whole(path)) for path in files] for key, files in paths.items()

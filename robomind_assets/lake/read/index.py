@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from robomind_assets.lake.frames import Frames, Group
 
 # Takes an episode's position in the release and what was read of it. Episodes come in any order.
-Add: TypeAlias = Callable[[int, Any], None]
+type Add = Callable[[int, Any], None]
 # Gives back what was added for the episode at a position.
-Get: TypeAlias = Callable[[int], Any]
+type Get = Callable[[int], Any]
 
 PLACES = pa.schema({"file": pa.string(), "track": pa.large_binary()})
 
@@ -29,10 +29,10 @@ class Column(Hashable, Protocol):
     def files(self) -> Sequence[str]:
         """Its names in the cache, the array's first."""
 
-    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
+    def stored_in(self, frames: Frames, episode: ReleasedEpisode) -> list[columns.Column]:
         """Every column of `frames` that `read` may use. There are none if the episode does not have it."""
 
-    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Any:
+    def read(self, group: Group[ReleasedEpisode], episode: ReleasedEpisode) -> Any:
         """Of an episode that has it."""
 
     def writing(self, paths: Sequence[Path], starts: Array) -> AbstractContextManager[Add]: ...
@@ -51,10 +51,10 @@ class Canonical:
     def files(self) -> Sequence[str]:
         return [f"{digest('canonical', self.key)}.npy"]
 
-    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
+    def stored_in(self, frames: Frames, episode: ReleasedEpisode) -> list[columns.Column]:
         return [columns.canonical(self.key)]
 
-    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array:
+    def read(self, group: Group[ReleasedEpisode], episode: ReleasedEpisode) -> Array:
         return group.canonical(episode)[self.key]
 
     def writing(self, paths: Sequence[Path], starts: Array) -> AbstractContextManager[Add]:
@@ -78,11 +78,11 @@ class SourceSignal:
         signal = self.signal
         return [f"{digest('signal', signal.name, signal.dtype, signal.shape, signal.per_episode)}.npy"]
 
-    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
+    def stored_in(self, frames: Frames, episode: ReleasedEpisode) -> list[columns.Column]:
         own = episode.streams.signal(self.signal.name)
         return [columns.signal(own, frames.vectors)] if own and own.shape == self.signal.shape else []
 
-    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> Array:
+    def read(self, group: Group[ReleasedEpisode], episode: ReleasedEpisode) -> Array:
         (own,) = (signal for signal in episode.streams.signals if signal.name == self.signal.name)
         return group.signals(episode, [own])[own.name][: 1 if self.signal.per_episode else None]
 
@@ -117,14 +117,14 @@ class Pictures:
         which = self.key, self.rendition
         return [f"{digest('spans', *which)}.npy", f"{digest('pictures', *which)}-places.arrow"]
 
-    def stored_in(self, frames: "Frames", episode: ReleasedEpisode) -> list[columns.Column]:
+    def stored_in(self, frames: Frames, episode: ReleasedEpisode) -> list[columns.Column]:
         camera, size = episode.streams.camera(self.key), self.rendition
         if camera is None or (size and columns.size_name(size) not in episode.renditions):
             return []
         stored = [columns.picture(camera, size), columns.checksum(camera, size)]
         return stored if size else [*stored, columns.link(camera), columns.track(camera)]
 
-    def read(self, group: "Group[ReleasedEpisode]", episode: ReleasedEpisode) -> _ClipPlace:
+    def read(self, group: Group[ReleasedEpisode], episode: ReleasedEpisode) -> _ClipPlace:
         (camera,) = (camera for camera in episode.streams.cameras if camera.key == self.key)
         clip = group.clip(episode, camera, self.rendition)
         # A file of the warehouse is cached by its path inside it, so that the warehouse can move.

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,9 +30,6 @@ from robomind_assets.model.records import RawFile, Record, RejectedEpisode, Rele
 if TYPE_CHECKING:
     from robomind_assets.lake.database import Database
     from robomind_assets.lake.frames import Group
-
-T = TypeVar("T")
-R = TypeVar("R", bound=Record)
 
 
 class PictureLocations(NamedTuple):
@@ -89,7 +86,7 @@ class Release:
         name = f"{record.table}-{digest(schema_of(record).names)}"
         return self._table(name, lambda: self.database.tagged(record, self.name))
 
-    def records(self, record: type[R]) -> list[R]:
+    def records[R: Record](self, record: type[R]) -> list[R]:
         return records_in(self.table(record), record)
 
     @cached_property
@@ -132,12 +129,12 @@ class Release:
         return self.records(ReleasedEpisode)
 
     @cached_property
-    def database(self) -> "Database":
+    def database(self) -> Database:
         from robomind_assets.lake.database import Database
 
         return Database(self.warehouse, self.dataset)
 
-    def groups(self, episodes: Sequence[ReleasedEpisode]) -> "list[Group[ReleasedEpisode]]":
+    def groups(self, episodes: Sequence[ReleasedEpisode]) -> list[Group[ReleasedEpisode]]:
         """The file groups of some episodes, read from the tables and not from the cache."""
         from robomind_assets.lake.frames import Frames
 
@@ -246,7 +243,7 @@ class Release:
             )
         return self._mapped[key, rendition]  # type: ignore[no-any-return]
 
-    def computed(self, name: object, compute: Callable[[], T]) -> T:
+    def computed[T](self, name: object, compute: Callable[[], T]) -> T:
         """A JSON value that follows from this release and `name`, computed once on each machine."""
         value: T = json.loads(self._result(digest(name), lambda: json.dumps(compute())))
         return value
@@ -284,7 +281,7 @@ class Release:
         groups = {episode.episode_key: group for group in self.groups(rows) for episode in group.episodes}
         return [reuse.Located(groups[episode.episode_key], episode) for episode in rows]
 
-    def _by_group(self, read: Callable[[int], T], positions: Iterable[int]) -> Iterator[tuple[int, T]]:
+    def _by_group[T](self, read: Callable[[int], T], positions: Iterable[int]) -> Iterator[tuple[int, T]]:
         """Read some episodes, with each file group in one thread."""
         members: dict[int, list[int]] = defaultdict(list)
         for position in positions:

@@ -28,7 +28,7 @@ ORIGINS = np.dtype([("origin", "S16"), ("frames", np.int64)])
 
 
 class Located(NamedTuple):
-    group: "Group[ReleasedEpisode]"
+    group: Group[ReleasedEpisode]
     episode: ReleasedEpisode
 
 

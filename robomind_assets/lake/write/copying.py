@@ -1,7 +1,7 @@
 """Writing stored episodes into another table, with every picture and every derived column. Nothing is decoded."""
 
 from collections.abc import Iterator, Mapping
-from typing import Protocol, TypeVar, cast, get_args
+from typing import Protocol, cast, get_args
 
 import numpy as np
 
@@ -25,21 +25,18 @@ class Copyable(Stored, Protocol):
     def renditions(self) -> list[str]: ...
 
 
-E = TypeVar("E", bound=Copyable)
-
-
-def value_columns(group: Group[E]) -> dict[str, Column]:
+def value_columns[E: Copyable](group: Group[E]) -> dict[str, Column]:
     """The group's signals, arrays and derived values, by their names in its table."""
     written = {name for file in group.files for name in file.write_cols}
     found = {}
     for field in group.frames.table.fields:
         role, _, stream = (field.description or "").partition(": ")
-        if field.name in written and role in get_args(Role) and role not in PICTURE_ROLES:
+        if field.name in written and role in get_args(Role.__value__) and role not in PICTURE_ROLES:
             found[field.name] = Column(cast(Role, role), stream, group.frames.schema.field(field.name).type)
     return found
 
 
-def columns_needed(group: Group[E], layout: Layout | None = None) -> list[Column]:
+def columns_needed[E: Copyable](group: Group[E], layout: Layout | None = None) -> list[Column]:
     """In the order that the group's own table has them. `layout` is the one to be written, if not the group's own."""
     layout = layout or group.episodes[0].streams
     renditions = [
@@ -53,7 +50,7 @@ def columns_needed(group: Group[E], layout: Layout | None = None) -> list[Column
     return sorted(needed, key=lambda column: places.get(group.frames.names.find(column), len(places)))
 
 
-def copy_group(target: Frames, reader: ClipReader, group: Group[E]) -> CommitMessage:
+def copy_group[E: Copyable](target: Frames, reader: ClipReader, group: Group[E]) -> CommitMessage:
     """Stage the group's episodes, in their order, as one new group. Linked pictures are copied too."""
     with staging.new_group(target, link=False) as writer:
         for episode in group.episodes:
@@ -61,12 +58,12 @@ def copy_group(target: Frames, reader: ClipReader, group: Group[E]) -> CommitMes
         return writer.finish()
 
 
-def picture_streams(reader: ClipReader, group: Group[E], episode: E) -> dict[str, PictureStream]:
+def picture_streams[E: Copyable](reader: ClipReader, group: Group[E], episode: E) -> dict[str, PictureStream]:
     clips = {camera.key: group.clip(episode, camera) for camera in episode.streams.cameras}
     return {key: PictureStream(clip.file, _payloads(reader, clip), clip.stored_track) for key, clip in clips.items()}
 
 
-def copy_episode(
+def copy_episode[E: Copyable](
     writer: staging.GroupWriter,
     reader: ClipReader,
     group: Group[E],
@@ -88,7 +85,7 @@ def copy_episode(
             writer.add_pictures(camera.rendition(size), stream, episode.frame_count, size)
 
 
-def _sizes(group: Group[E]) -> list[FittedSize]:
+def _sizes[E: Copyable](group: Group[E]) -> list[FittedSize]:
     names = sorted({name for episode in group.episodes for name in episode.renditions})
     return list(map(columns.parse_size_name, names))
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +21,7 @@ from robomind_assets.model.layout import Array, Camera, Episode, FittedSize, Lay
 from robomind_assets.model.records import LedgerRow
 from robomind_assets.storage.disk import start_writeback
 
-E = TypeVar("E")
-StagedGroup: TypeAlias = tuple[CommitMessage, list[LedgerRow]]
+type StagedGroup = tuple[CommitMessage, list[LedgerRow]]
 
 
 @dataclass(frozen=True)
@@ -162,7 +160,7 @@ def new_group(frames: Frames, link: bool) -> Iterator[GroupWriter]:
         raise
 
 
-def write_groups(
+def write_groups[E](
     frames: Frames,
     link: bool,
     episodes: Sequence[E],

@@ -96,7 +96,7 @@ class Notes:
         try:
             with np.load(io.BytesIO(storage.read_bytes(f"{self.folder}/{self.name(raw)}"))) as opened:
                 arrays = dict(opened)
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+        except FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile:
             return None
         row, fingerprint, checksum, written = json.loads(arrays["facts"].item())
         if written is None:

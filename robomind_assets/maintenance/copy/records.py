@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from robomind_assets import storage
 from robomind_assets.dataset.own_columns import own_values
@@ -28,8 +28,6 @@ from robomind_assets.model.records import (
 )
 from robomind_assets.pipeline.curation.label_sheet import LabelRow, LabelSheet, file_digest
 from robomind_assets.settings import Settings
-
-R = TypeVar("R", RawFile, EpisodeRow, LedgerRow, QualityRow)
 
 # These are about the original's files.
 LEFT_BEHIND = ("path", "link", "compact", "labels")
@@ -70,7 +68,9 @@ def copy_records(release: Release, episodes: Sequence[ReleasedEpisode], target: 
     target.replace(RawFile, [replace(raw, present=False) for raw in _tagged(release, RawFile, episodes)])
 
 
-def _tagged(release: Release, record: type[R], episodes: Sequence[ReleasedEpisode]) -> list[R]:
+def _tagged[R: (RawFile, EpisodeRow, LedgerRow, QualityRow)](
+    release: Release, record: type[R], episodes: Sequence[ReleasedEpisode]
+) -> list[R]:
     keys = {episode.episode_key for episode in episodes}
     return [record(**row) for row in release.table(record).to_pylist() if row["episode_key"] in keys]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,8 +32,6 @@ from robomind_assets.model.records import (
     StatisticsRow,
 )
 from robomind_assets.storage.outages import raise_if_outage
-
-R = TypeVar("R", bound=Record)
 
 BAD_TAG = "is missing, torn, or not of the recorded snapshot."
 
@@ -183,7 +181,7 @@ def _in_words(cause: Exception | str) -> str:
     return str(cause) if ours else f"It does not read back ({type(cause).__name__}: {cause})."
 
 
-def current_rows(db: Database, record: type[R]) -> list[R]:
+def current_rows[R: Record](db: Database, record: type[R]) -> list[R]:
     """Releases are checked from their tags, whatever state the current tables are in."""
     try:
         return db.rows(record)

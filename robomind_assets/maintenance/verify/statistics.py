@@ -97,7 +97,7 @@ def _without_next_state(text: str) -> str:
 
 def _agree(stored: list[StatisticsRow], measured: list[StatisticsRow]) -> bool:
     sides = (sorted(rows, key=lambda row: row.feature) for rows in (stored, measured))
-    return len(stored) == len(measured) and all(map(_rows_agree, *sides))
+    return len(stored) == len(measured) and all(map(_rows_agree, *sides, strict=True))
 
 
 def _rows_agree(stored: StatisticsRow, measured: StatisticsRow) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from robomind_assets.execution.context import BuildContext, G
+from robomind_assets.execution.context import BuildContext, Rows
 from robomind_assets.lake.paimon import CommitMessage
 from robomind_assets.model.records import LedgerRow
 
@@ -15,7 +15,7 @@ class Backfilled(NamedTuple):
     messages: list[CommitMessage]
 
 
-def backfill(
+def backfill[G: Rows](
     build: BuildContext,
     label: str,
     function: Callable[[G], Backfilled],

@@ -28,11 +28,11 @@ class Result(Frozen):
 
     @staticmethod
     @lru_cache(maxsize=4096)
-    def parse(text: str) -> "Result":
+    def parse(text: str) -> Result:
         return Result.model_validate_json(text or "{}")
 
     @staticmethod
-    def of(entry: LedgerRow, name: str) -> "Result":
+    def of(entry: LedgerRow, name: str) -> Result:
         return Result.parse(state["result"] if (state := entry.state_of(name)) else "")
 
 

@@ -34,7 +34,7 @@ class Survey:
     spans: list[Array]
 
     @classmethod
-    def of(cls, raw: RawFile, layout: Layout, settings: DatasetSettings) -> "Survey | None":
+    def of(cls, raw: RawFile, layout: Layout, settings: DatasetSettings) -> Survey | None:
         """None if the file cannot be read under this layout."""
         with suppress(BadEpisode), formats.source(raw.format).read(raw, layout, raw.frame_count, settings) as episode:
             spans = staging.survey(layout, episode)

@@ -27,7 +27,7 @@ class Histogram:
     counts: dict[str, list[int]]
 
     @classmethod
-    def of(cls, name: str, values: dict[str, Array], bins: int = BINS) -> "Histogram":
+    def of(cls, name: str, values: dict[str, Array], bins: int = BINS) -> Histogram:
         values = {split: array.astype(np.float64) for split, array in values.items() if len(array)}
         low, high = min(array.min() for array in values.values()), max(array.max() for array in values.values())
         # A constant falls in the middle bin.
@@ -61,7 +61,7 @@ class Totals:
     seconds: float
 
     @classmethod
-    def of(cls, episodes: Sequence[ReleasedEpisode]) -> "Totals":
+    def of(cls, episodes: Sequence[ReleasedEpisode]) -> Totals:
         used = Counter(episode.split for episode in episodes if episode.default)
         kept = not_excluded(episodes)
         return cls(

@@ -52,7 +52,7 @@ class Plan:
     name: str
 
     @classmethod
-    def of(cls, position: int, episode: ReleasedEpisode, detail: Detail) -> "Plan":
+    def of(cls, position: int, episode: ReleasedEpisode, detail: Detail) -> Plan:
         stops = sampling.stops(episode.frame_count, episode.findings, detail, episode.steps)
         return cls(position, episode, detail, stops, _name(episode, detail, stops))
 

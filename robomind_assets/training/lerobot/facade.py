@@ -170,7 +170,7 @@ class _Positions(Mapping[int, int]):
         return int(self.anchors.ends[run] + index - self.anchors.starts[run])
 
     def __iter__(self) -> Iterator[int]:
-        return (index for run in map(range, self.anchors.starts, self.anchors.stops) for index in run)
+        return (index for run in map(range, self.anchors.starts, self.anchors.stops, strict=True) for index in run)
 
     def __len__(self) -> int:
         return len(self.anchors)

@@ -123,7 +123,7 @@ class ReleaseSource:
 class MixtureSource:
     """Its samples come finished, each robot's by its own statistics, so LeRobot's processors change no number."""
 
-    def __init__(self, mixture: "PublishedMixture", where: str | None) -> None:
+    def __init__(self, mixture: PublishedMixture, where: str | None) -> None:
         self._mixture, self._where = mixture, where
         self.origin = {
             "warehouse": mixture.warehouse,
@@ -154,7 +154,7 @@ class MixtureSource:
         self.action_spaces = train.mixed.action_spaces
         return train, self._frames(config, "val", None) if config.eval_steps else None
 
-    def _frames(self, config: Any, split: str, transforms: Any) -> "MixtureFrames":
+    def _frames(self, config: Any, split: str, transforms: Any) -> MixtureFrames:
         meta = LeRobotDatasetMetadata(config.dataset.repo_id, root=self.root(split))
         seconds = resolve_delta_timestamps(config.trainable_config, meta, config.rename_map) or {}
         offsets = {key: [round(time * meta.fps) for time in times] for key, times in seconds.items()}

@@ -32,7 +32,7 @@ NUMBERED = {"dataset.episodes": "IN", "dataset.exclude_episodes": "NOT IN"}
 LAST_CONFIG = "checkpoints/last/pretrained_model/train_config.json"
 
 
-def train(data: "View | tuple[PublishedMixture, str | None]", arguments: Sequence[str], runs: bool = False) -> None:
+def train(data: View | tuple[PublishedMixture, str | None], arguments: Sequence[str], runs: bool = False) -> None:
     """Train on a release, or on a mixture with its filter. With `runs`, video is shuffled in runs.
 
     It runs in this process, so that launchers such as `accelerate launch` and `torchrun` work as they are.
