@@ -102,7 +102,7 @@ def follow(page, skip=0):
 def test_the_tutorial_ends_in_commands_for_the_robot(demo, tmp_path, monkeypatch):
     pytest.importorskip("accelerate")
     pytest.importorskip("datasets")
-    assert blocks(TUTORIAL, "sh")[0] == "pip install '.[lerobot]'\nrobomind demo\n"
+    assert blocks(TUTORIAL, "sh")[0] == "uv pip install '.[lerobot]'\nrobomind demo\n"
     shutil.copytree(demo[0] / "robomind-demo/data", tmp_path / "robomind-demo/data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
