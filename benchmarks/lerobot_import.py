@@ -137,7 +137,7 @@ def loader(contender: str, work: Path, workers: int) -> Any:
     if contender in ("video", "lance"):
         from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-        context = "spawn" if contender == "lance" and workers else None
+        context = ("spawn" if contender == "lance" else "fork") if workers else None
         dataset = LeRobotDataset("benchmark/video", work / contender, return_uint8=True)
         return torch.utils.data.DataLoader(dataset, multiprocessing_context=context, **options)
 
