@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from robomind_assets.model.recording import Entry, Format, Recording
     from robomind_assets.reading import Dataset, datasets, open
     from robomind_assets.training.lerobot.facade import LeRobotFrames as lerobot
+    from robomind_assets.training.lerobot.patch import patch_lerobot
     from robomind_assets.training.mixture import Mixture as mix
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "lerobot",
     "mix",
     "open",
+    "patch_lerobot",
 ]
 
 _LAZY = {
@@ -64,6 +66,7 @@ _LAZY = {
     "lerobot": "training.lerobot.facade:LeRobotFrames",
     "mix": "training.mixture:Mixture",
     "open": "reading:open",
+    "patch_lerobot": "training.lerobot.patch:patch_lerobot",
 }
 _NEED_TORCH = {"decode", "lerobot", "mix"}
 

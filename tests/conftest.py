@@ -47,7 +47,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     cache_folder = tempfile.TemporaryDirectory(prefix="robomind-cache-", ignore_cleanup_errors=True)
     config.add_cleanup(cache_folder.cleanup)
-    for name in [name for name in os.environ if name.startswith(("ROBOMIND_", "AWS_", "DAGSTER_"))]:
+    for name in [name for name in os.environ if name.startswith(("ROBOMIND_", "AWS_", "DAGSTER_", "HF_"))]:
         del os.environ[name]
     os.environ.update(
         ROBOMIND_CACHE=cache_folder.name,

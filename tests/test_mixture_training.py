@@ -64,6 +64,7 @@ def test_act_trains_and_validates_on_a_filtered_mixture(project, tmp_path):
         from lerobot.configs import PreTrainedConfig
         from lerobot.policies import make_pre_post_processors
 
+        rm.patch_lerobot()
         before, _ = make_pre_post_processors(PreTrainedConfig.from_pretrained(model), model)
     batch = {key: mixed.batch([0, -1])[key] for key in ("action", "observation.state")}
     assert all(torch.allclose(before(batch)[key], values) for key, values in batch.items())

@@ -37,7 +37,7 @@ class Db3File:
                             blob.read()  # Fails now, and not when it is stored, if its end was never written.
                 sink.add(received, data or b"", IN_FILE, row, length)
         except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_CORRUPT:
+            if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_IOERR_SHORT_READ):
                 raise
             if self._was_closed:
                 raise cut_short() from error

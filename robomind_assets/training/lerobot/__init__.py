@@ -1,1 +1,1 @@
-"""Releases and custom readers as LeRobot datasets. Only `backend` and `trainer` need LeRobot itself."""
+"""Releases and custom readers as LeRobot datasets. Only `backend`, `patch` and `trainer` need LeRobot itself."""

@@ -23,6 +23,7 @@ from robomind_assets.dataset.spaces import action_space
 from robomind_assets.dataset.spaces.action_space import save_spaces
 from robomind_assets.imports import require
 from robomind_assets.model.errors import RobomindError
+from robomind_assets.training.lerobot.patch import patch_lerobot
 
 if TYPE_CHECKING:
     from robomind_assets.reading import PublishedMixture
@@ -106,6 +107,7 @@ def _thinned(loader: Any, most: int) -> Any:
 def run_lerobot(arguments: Sequence[str]) -> None:
     """`lerobot-train`, with one message for each mistake in place of a traceback or a thousand lines of usage."""
     script = require("lerobot.scripts.lerobot_train", "lerobot")
+    patch_lerobot()
     logging.getLogger().addFilter(_is_not_the_settings)
     with (
         patch.object(sys, "argv", ["lerobot-train", *arguments]),
