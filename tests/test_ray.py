@@ -1,5 +1,6 @@
 """The Ray engine, on a cluster of two nodes on this machine, and on the Ray that a build starts for itself."""
 
+import gc
 import os
 import shutil
 import signal
@@ -44,10 +45,15 @@ class Cluster:
     def __init__(self):
         from ray.cluster_utils import Cluster
 
-        self._cluster = Cluster()
+        # A forked process drops its exit handlers, and crashes if a node that only they held goes with them.
+        self._cluster = Cluster(shutdown_at_exit=False)
         self._add(include_dashboard=False, _system_config={"health_check_period_ms": 500})
         self.address = self._cluster.address
-        self.stop = self._cluster.shutdown
+
+    def stop(self):
+        self._cluster.shutdown()
+        del self._cluster
+        gc.collect()  # Here, and not in a later test's forked worker.
 
     @contextmanager
     def worker_node(self, gpus=0, **environment):
@@ -72,10 +78,12 @@ def cluster():
         patch.setenv("RAY_TMPDIR", logs)
         patch.setenv("PYTHONPATH", str(CHECKOUT))
         started = Cluster()
-        connect(started.address, 1)  # Now, so that the driver is on the head.
-        yield started
-        ray.shutdown()
-        started.stop()
+        try:
+            connect(started.address, 1)  # Now, so that the driver is on the head.
+            yield started
+        finally:
+            ray.shutdown()
+            started.stop()
 
 
 @pytest.fixture
