@@ -33,7 +33,7 @@ Costs = dict[str, tuple[float, float]]
 
 
 def megabytes(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
 def measure(step: Callable[[], object], prepare: Callable[[], object] | None = None) -> tuple[float, float]:

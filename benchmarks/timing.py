@@ -53,7 +53,7 @@ def run(*command: object, **environment: object) -> Cost:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(f"{command} failed:\n{output}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1000, output)
+    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, output)
 
 
 def spread(values: Sequence[float]) -> str:

@@ -21,7 +21,7 @@ print(time.perf_counter() - started)"""
 def anonymous_megabytes(sample: object) -> float:
     """Memory that is this process's own, as opposed to mapped files that all workers share."""
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["RssAnon"].split()[0]) / 1000
+    return int(status["RssAnon"].split()[0]) * 1024 / 1e6
 
 
 def measure(warehouse: Path) -> tuple[object, ...]:

@@ -126,6 +126,8 @@ class Bag:
         sinks |= {called[topic]: sink for topic, sink in cameras.items()}
         used = list(dict.fromkeys(sinks.values()))
         times = dict(zip(used, clocks.sample_times(used, settings.timestamps), strict=True))
+        for timed in self.of_kind(Timed).values():
+            timed.forget_stamps()
         texts = list(self.of_kind(Text).values())
         return Recording(
             signals=signals,

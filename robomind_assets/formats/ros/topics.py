@@ -72,6 +72,10 @@ class Timed(Counted):
             raise ValueError(f"a message of {self.topic.name} ends inside its header")
         return messages.stamps(self.topic, self._starts)
 
+    def forget_stamps(self) -> None:
+        """The bag's files keep their sinks for as long as pictures are read."""
+        self._starts = bytearray()
+
     def _duration(self) -> int:
         return self.received[-1] - self.received[0] if self.received else 0
 
@@ -228,7 +232,6 @@ class Numbers(Timed):
             self._templates[len(data)] = _Template.of(data, signals)
 
     def forget_values(self) -> None:
-        """The bag's files keep their sinks for as long as pictures are read."""
         self._rows, self._templates = {}, {}
 
     @property
