@@ -236,6 +236,13 @@ def test_a_colr_box_is_heeded_as_torchcodec_does(kind, entry, tags, tmp_path):
     assert np.abs(ours.astype(int) - torchcodec_frames(data)[3]).max() <= 1
 
 
+def test_av1_goes_by_its_own_colour_tags_under_every_pyav(tmp_path):
+    data = with_colour(encoded("av1"), b"av01", 1, True)
+    assert np.array_equal(
+        ClipReader().decode(clip_of(data, tmp_path / "packets"), range(FRAMES)), played(encoded("av1"))[1]
+    )
+
+
 def test_a_colr_box_is_kept_only_if_it_changes_the_pictures():
     for stream_matrix, kept in ((1, 2), (2, 1)):
         data = with_colour(encoded("h264 with B-frames", colorspace=stream_matrix), b"avc1", 1, False)

@@ -39,9 +39,10 @@ class _Cursor:
         self._codec = cast(Any, av.CodecContext.create("libdav1d" if track.codec == "av1" else track.codec, "r"))
         self._codec.extradata = track.parameters or None
         # The container's colour tags count unless the codec's own stream has some, as in FFmpeg's demuxer.
-        if track.display.colour_matrix != UNSPECIFIED:
+        # For AV1 only FFmpeg 8 would heed them, and a release's pictures must not depend on the version installed.
+        if track.codec != "av1" and track.display.colour_matrix != UNSPECIFIED:
             self._codec.colorspace = track.display.colour_matrix
-        if track.display.full_range:
+        if track.codec != "av1" and track.display.full_range:
             self._codec.color_range = FULL_RANGE
         # Workers already decode side by side, and frame threads would delay every picture.
         self._codec.thread_count = 1
