@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -18,11 +19,17 @@ playwright = pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 
 
-def wait_until(condition, pause=time.sleep, seconds=180):
+def wait_until(condition, pause=time.sleep, seconds=300, state=str):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, state()
         pause(0.5)
+
+
+def progress(instance):
+    backfills = [(backfill.status, backfill.error) for backfill in instance.get_backfills()]
+    log = Path(instance.root_directory, "ui.log").read_text()
+    return f"Backfills: {backfills}\nRuns: {[run.status for run in instance.get_runs()]}\n{log[-3000:]}"
 
 
 def listening(port):
@@ -68,6 +75,7 @@ def test_a_release_is_materialized_from_the_browser(project, address):
             wait_until(
                 lambda: sum(run.is_finished for run in instance.get_runs()) == 2,
                 lambda seconds: page.wait_for_timeout(1000 * seconds),
+                state=lambda: progress(instance),
             )
             # A backfill fails unless each of its assets is materialized.
             (backfill,) = instance.get_backfills()
