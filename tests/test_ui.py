@@ -16,6 +16,7 @@ from tests.factories import OFFLINE, Project
 from tests.test_building import assert_holds
 
 playwright = pytest.importorskip("playwright.sync_api")
+psutil = pytest.importorskip("psutil")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 
 
@@ -52,6 +53,9 @@ def address(project):
     with subprocess.Popen(command, cwd=project.root, start_new_session=True) as server:
         try:
             wait_until(lambda: listening(port) or server.poll() is not None)
+            # The server that holds our definitions may go at any time, and must come back.
+            (code_server,) = (child for child in psutil.Process(server.pid).children() if "grpc" in child.cmdline())
+            code_server.kill()
             yield f"http://127.0.0.1:{port}"
         finally:
             server.send_signal(signal.SIGINT)
