@@ -1,5 +1,6 @@
 """Fixtures for every test, and the settings that keep tests on this machine."""
 
+import ctypes
 import gc
 import os
 import subprocess
@@ -20,6 +21,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+PR_CAPBSET_DROP, CAP_SYS_NICE = 24, 23
 
 
 def pytest_addoption(parser):
@@ -45,6 +47,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
+    if sys.platform == "linux":
+        # Under root, SVT-AV1 would give a test worker that writes video real-time priority, and starve the others.
+        ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_SYS_NICE, 0, 0, 0)
     cache_folder = tempfile.TemporaryDirectory(prefix="robomind-cache-", ignore_cleanup_errors=True)
     config.add_cleanup(cache_folder.cleanup)
     for name in [name for name in os.environ if name.startswith(("ROBOMIND_", "AWS_", "DAGSTER_", "HF_"))]:

@@ -1,9 +1,11 @@
 """MP4 indexing and packet decoding, against FFmpeg's own demuxer and a straight decode."""
 
 import io
+import os
 import pickle
 import zlib
 from functools import cache
+from pathlib import Path
 
 import av
 import numpy as np
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 from robomind_assets.media import cutting, mp4, video
 from robomind_assets.media.clips import Clip, ClipReader, DamagedPicture, UndecodablePicture
 from robomind_assets.media.pool import PicturePool
+from robomind_assets.media.video_encoding import Encoding
 from robomind_assets.model.layout import Camera
 from tests.factories import scene
 from tests.lerobot_inputs import with_colour, with_edits, with_matrix
@@ -263,3 +266,20 @@ def test_an_edit_list_that_reorders_or_hurries_is_refused():
     for data in (with_edits(encoded("vp9"), (9, 6), (0, 6)), with_edits(encoded("vp9"), (0, 9), speed=2)):
         with pytest.raises(mp4.UnsupportedMp4, match="edit list"):
             mp4.index(reading(data), len(data))
+
+
+def test_encoding_leaves_no_thread_at_real_time_priority(tmp_path):
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    except AttributeError, PermissionError:
+        pytest.skip("needs root on Linux, and no -n")
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    policies = set()
+
+    def pictures():
+        for _ in range(3):
+            yield scene(np.random.default_rng(0), SIZE)
+            policies.update(os.sched_getscheduler(int(task.name)) for task in Path("/proc/self/task").iterdir())
+
+    Encoding().write(tmp_path / "video.mp4", [pictures()], SIZE, 30)
+    assert policies == {os.SCHED_OTHER}

@@ -1,7 +1,8 @@
 """Encoding true-colour pictures as MP4, by default at LeRobot's own settings."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -71,6 +72,8 @@ class Encoding:
             codec = stream.codec_context
             (codec.height, codec.width), codec.pix_fmt = size, PIXEL_FORMAT
             codec.colorspace, codec.color_range = BT601, LIMITED_RANGE
+            with _no_new_real_time_threads():
+                container.start_encoding()
             for episode in episodes:
                 for number, picture in enumerate(episode):
                     frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24")
@@ -78,6 +81,27 @@ class Encoding:
                         frame.pict_type = PictureType.I
                     container.mux(stream.encode(frame))
             container.mux(stream.encode())
+
+
+@contextmanager
+def _no_new_real_time_threads() -> Iterator[None]:
+    """Under root, SVT-AV1 puts its threads and its caller above every other process, which then starve."""
+    before = _real_time_threads()
+    try:
+        yield
+    finally:
+        for thread in _real_time_threads() - before:
+            with suppress(ProcessLookupError):
+                os.sched_setscheduler(thread, os.SCHED_OTHER, os.sched_param(0))
+
+
+def _real_time_threads() -> set[int]:
+    found = set()
+    for thread in (int(task.name) for task in Path("/proc/self/task").glob("*")):
+        with suppress(ProcessLookupError):
+            if os.sched_getscheduler(thread) == os.SCHED_FIFO:
+                found.add(thread)
+    return found
 
 
 def describe_copy(info: dict[str, Any], file: Path) -> dict[str, Any]:
