@@ -110,13 +110,15 @@ def _run_starts(store: ReleaseStore, count: int, key: str, rows_of: Callable[[Ar
         samples = np.arange(first, min(first + SAMPLES_AT_ONCE, count))
         rows = rows_of(samples).reshape(len(samples), -1).min(axis=1)
         positions = store.release.starts.searchsorted(rows, "right") - 1
-        cuts = [np.zeros(1, np.int64)]
-        for position in np.unique(positions[is_video[positions]]).tolist():
+        cuts, in_video = [np.zeros(1, np.int64)], is_video[positions]
+        videos = positions[in_video]
+        for position in np.unique(videos).tolist():
             clip = store.release.clip(position, key)
             keyframes = clip.track.keyframe_rows(len(clip))
             cuts.append(store.release.starts[position] + keyframes[np.diff(keyframes // USUAL_FRAMES, prepend=-1) > 0])
         cut_rows = np.concatenate(cuts)
-        groups = np.where(is_video[positions], cut_rows[cut_rows.searchsorted(rows, "right") - 1], -1)
+        last_cuts = cut_rows[cut_rows.searchsorted(rows, "right") - 1]
+        groups = np.where(in_video, last_cuts, -1)
         starts.append(samples[(np.diff(groups, prepend=previous) != 0) | (groups < 0)])
         previous = groups[-1]
     return np.concatenate(starts)

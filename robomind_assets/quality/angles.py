@@ -28,13 +28,15 @@ def unwrap_angles(values: Array, roles: SignalRoles) -> Array:
         is_angle[roles.grippers] = False
         for row in np.flatnonzero(is_angle & (high - low > WRAP_STEP * turn)):
             wrap_step = turn * (SWITCH_WRAP_STEP if is_switch(values[row]) else WRAP_STEP)
-            if np.count_nonzero(np.abs(np.diff(values[row])) > wrap_step) >= min_wraps:
+            steps = np.diff(values[row])
+            if np.count_nonzero(np.abs(steps) > wrap_step) >= min_wraps:
                 values[row] = np.unwrap(values[row], wrap_step, period=turn)
         means = values.mean(axis=1)
         apart = means[pairs[:, 0]] - means[pairs[:, 1]]
         shifted = is_angle[pairs].all(axis=1) & (np.abs(apart) > WRAP_STEP * turn)
-        direction = np.sign(apart[shifted, None])
-        values[pairs[shifted, 1]] += turn * direction
+        rows, direction = pairs[shifted, 1], np.sign(apart[shifted, None])
+        shifts = turn * direction
+        values[rows] += shifts
     return values
 
 

@@ -154,9 +154,9 @@ class _VideoCheck(_PictureCheck):
         keys = np.sort(clip.track.ordinals[clip.track.is_key.astype(bool)])
         keys = keys[(keys >= 0) & (keys < len(clip))]
         self._keys = keys if len(keys) else np.zeros(1, int)
-        self._lengths = self._lengths[
-            self._keys[np.maximum(self._keys.searchsorted(np.arange(len(clip)), "right") - 1, 0)]
-        ]
+        keys_so_far = self._keys.searchsorted(np.arange(len(clip)), "right")
+        last_keys = self._keys.take(keys_so_far - 1, mode="clip")
+        self._lengths = self._lengths[last_keys]
         self._same = np.zeros(len(clip) - 1, bool)
         self._last: tuple[int, Array | None] = -1, None
 

@@ -68,8 +68,9 @@ class SignalRoles:
         """Each component's travel, raised to the upper quartile of its peers' so that noise at rest stays small."""
         scale = travel.copy()
         for peers in self.peer_groups:
-            quartile = np.sort(travel[peers])[3 * (len(peers) - 1) // 4]
-            scale[peers] = np.maximum(travel[peers], quartile)
+            travels = travel[peers]
+            quartile = np.sort(travels)[3 * (len(peers) - 1) // 4]
+            scale[peers] = np.maximum(travels, quartile)
         return scale
 
 

@@ -56,7 +56,8 @@ class Mixture(Samples):
         self._is_plain = not any(windows.transforms or windows.adapter for windows in datasets)
         # Without slots, samples that are encoded or changed by the user come from each dataset as they are.
         self._is_joint = width is not None or (self._is_plain and not any(w.timeline.store.encoded for w in datasets))
-        slots = np.maximum(sizes, np.round(shares * (sizes / shares).max()).astype(np.int64))
+        wanted = np.round(shares * (sizes / shares).max()).astype(np.int64)
+        slots = np.maximum(sizes, wanted)
         self._starts = np.concatenate([[0], np.cumsum(slots)])
 
     def __repr__(self) -> str:

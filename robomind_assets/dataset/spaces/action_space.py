@@ -219,7 +219,8 @@ def shortest(differences: Array, turn: Sequence[float]) -> Array:
     if not any(turn):
         return differences
     turns = np.array(turn, differences.dtype)
-    return np.asarray(differences - turns * np.round(differences / np.where(turns, turns, 1)))
+    whole_turns = np.round(differences / np.where(turns, turns, 1))
+    return np.asarray(differences - turns * whole_turns)
 
 
 def within_turn(angles: Array, turn: Sequence[float], lowest: Sequence[float]) -> Array:

@@ -37,9 +37,9 @@ def measure_chunks(blocks: Iterable[Iterator[Array]], chunks: int, steps: int, w
             centred = rows - origin[:, step, None]
             sums[:, step] += centred.sum(axis=1)
             squares[:, step] += np.einsum("ij,ij->i", centred, centred)
-            least, greatest = rows.min(axis=1), rows.max(axis=1)
-            low[:, step] = np.minimum(low[:, step], least)
-            high[:, step] = np.maximum(high[:, step], greatest)
+            least, greatest = low[:, step], high[:, step]
+            np.minimum(least, rows.min(axis=1), out=least)
+            np.maximum(greatest, rows.max(axis=1), out=greatest)
             share = -(-(seen + size) // thinning) - filled
             # The phase differs from block to block, so that rounding favours neither end.
             ordered = np.sort(rows[:, (number + step) % min(stride, size) :: stride])

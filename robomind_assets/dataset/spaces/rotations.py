@@ -35,7 +35,8 @@ def _length(values: Array) -> Array:
 
 
 def _unit(values: Array) -> Array:
-    return np.asarray(values / np.maximum(_length(values), TINY))
+    length = np.maximum(_length(values), TINY)
+    return np.asarray(values / length)
 
 
 def to_quaternion(values: Array, form: str) -> Array:
@@ -104,7 +105,8 @@ def _wrapped(angle: Array) -> Array:
 
 def slerp(start: Array, end: Array, fraction: Array) -> Array:
     """The shorter way round. `fraction` has a last axis of 1."""
-    end = end * np.where((start * end).sum(axis=-1, keepdims=True) < 0, -1, 1)
+    is_opposed = (start * end).sum(axis=-1, keepdims=True) < 0
+    end = end * np.where(is_opposed, -1, 1)
     angle = 2 * np.arctan2(_length(end - start), _length(end + start)) / np.pi
     return _unit(start * (1 - fraction) * np.sinc((1 - fraction) * angle) + end * fraction * np.sinc(fraction * angle))
 

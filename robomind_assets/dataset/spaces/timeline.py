@@ -98,7 +98,8 @@ class Timeline:
 
     def following(self, steps: Array) -> Array:
         """The next step, or the same one at the end of a segment."""
-        return np.asarray(np.minimum(steps + 1, self.segments.stops[self._segment_of(steps)] - 1))
+        last = self.segments.stops[self._segment_of(steps)] - 1
+        return np.asarray(np.minimum(steps + 1, last))
 
     def _segment_of(self, steps: Array) -> Array:
         return np.asarray(self.segments.starts.searchsorted(steps, "right") - 1)
