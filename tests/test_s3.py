@@ -147,6 +147,18 @@ def test_a_build_with_nothing_to_do_reads_each_piece_of_metadata_once(project, s
     assert 0 < max(reads.values()) <= 4  # Recovery looks for itself, and the settings are read before the lock.
 
 
+def test_a_commit_reads_no_manifest_twice_and_writes_each_small_file_in_one_request(s3, proxy):
+    db = Database(s3, "cups")
+    with writer_lock(db.folder, 0, print):
+        for key in "abc":
+            db.replace(RawFile, [RawFile(key, "hdf5", key, 0, "")])
+    reads = Counter(path for method, path in proxy.requests if method == "GET" and "?" not in path)
+    assert {count for path, count in reads.items() if "/manifest/" in path} == {1}
+    assert [path for path in reads if "/snapshot/" in path] == []
+    assert "POST" not in dict(proxy.requests)
+    assert [row.episode_key for row in Database(s3, "cups").rows(RawFile)] == ["c"]
+
+
 def test_a_range_of_a_known_object_costs_one_request_and_follows_a_replacement(s3, proxy):
     storage.write_bytes(f"{s3}/file", b"cut short")
     assert storage.read_range(f"{s3}/file", 4, 50) == b"short"

@@ -27,8 +27,8 @@ class Lease:
         self._etag: str | None = None
         self._holder = uuid.uuid4().hex
         self.renewed_at = 0.0
-        # What the holder has read, by folder. No one else writes, so it stays true.
-        self.known: dict[str, dict[tuple[str, str], Any]] = {}
+        # What the holder has read or written, by URI. No one else writes, so it stays true.
+        self.known: dict[str, dict[str, Any]] = {}
         self._writing, self._released = threading.Lock(), threading.Event()
 
     def acquire(self, wait_seconds: float) -> bool:

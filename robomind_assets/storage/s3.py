@@ -153,8 +153,9 @@ def _arrow(arguments: Mapping[str, Any], retries: int, silence_seconds: float) -
     # The standard strategy has a quota of retries, and gives up in a long run with many faults. This one has none.
     strategy = pafs.AwsDefaultS3RetryStrategy(retries)
     patience = {"connect_timeout": CONNECT_SECONDS, "request_timeout": silence_seconds}
+    in_one_request = {"allow_delayed_open": True}  # For a small file, in place of the three of an upload in parts.
     try:
-        return pafs.S3FileSystem(**patience | dict(arguments), retry_strategy=strategy)
+        return pafs.S3FileSystem(**patience | in_one_request | dict(arguments), retry_strategy=strategy)
     except TypeError, ValueError:
         raise RobomindError(
             f"storage_options must be arguments of pyarrow.fs.S3FileSystem. Check these: {', '.join(arguments)}."

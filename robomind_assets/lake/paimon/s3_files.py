@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +19,9 @@ from robomind_assets.storage.outages import Outage
 
 # Without it, each catalog that pypaimon makes for itself starts a client of its own, and looks for EC2's metadata.
 LAZY_CLIENT = {"resolving-file-io.enabled": "true"}
-METADATA_FOLDER = re.compile(r"\.db/(\w+/(schema|snapshot))(/[^/]*)?$")
+METADATA = re.compile(r"\.db/\w+/(schema|snapshot)(/[^/]*)?$")
+MANIFEST = re.compile(r"\.db/\w+/manifest/[^/]+$")
+KEPT_MANIFESTS = 128
 
 
 class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
@@ -26,6 +29,8 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        # A manifest never changes, and each commit reads those of the commits before it several times.
+        self._manifest = lru_cache(KEPT_MANIFESTS)(storage.read_bytes)
         super().__init__(folder, Options({}))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,6 +49,11 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
 
     def to_filesystem_path(self, path: str) -> str:
         return str(path).removeprefix("s3://")
+
+    def new_input_stream(self, path: str) -> pa.NativeFile:
+        if MANIFEST.search(path):
+            return pa.BufferReader(self._manifest(self._uri(path)))
+        return super().new_input_stream(path)
 
     def new_output_stream(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_output_stream(self.to_filesystem_path(path), compression=None)
@@ -65,15 +75,20 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
 
     def try_to_write_atomic(self, path: str, content: str) -> bool:
         """pypaimon's own looks and then moves, which lets two writers both succeed."""
-        with self._changing(path):
-            written = s3.put_if(self._uri(path), content.encode(), None) is not None
-        if not written and "/snapshot/snapshot-" in path:
+        if not self.exists(path):
+            with self._changing(path):
+                written = s3.put_if(self._uri(path), content.encode(), None) is not None
+            if written:
+                self._note_written(path, content)
+                return True
+        if "/snapshot/snapshot-" in path:
             raise RobomindError(f"Another writer has committed {path}, so this run did not. Build again.")
-        return written
+        return False
 
     def write_file(self, path: str, content: str, overwrite: bool = False) -> None:
         with self._changing(path, unconfirmed_seconds=1):
             super().write_file(path, content, overwrite)
+        self._note_written(path, content)
 
     def overwrite_file_utf8(self, path: str, content: str) -> None:
         with self._changing(path):
@@ -97,13 +112,19 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
 
     def _recalled(self, read: Callable[[str], Any], path: str) -> Any:
         """pypaimon asks for a table's schema and latest snapshot hundreds of times in a run, at ten requests each."""
-        held, folder = lease.held(self._folder), METADATA_FOLDER.search(path)
-        if not (held and folder):
-            return read(path)
-        known = held.known.setdefault(folder[1], {})
-        if (read.__name__, path) not in known:
-            known[read.__name__, path] = read(path)
-        return known[read.__name__, path]
+        known = self._known(path)
+        if read.__name__ not in known:
+            known[read.__name__] = read(path)
+        return known[read.__name__]
+
+    def _known(self, path: str) -> dict[str, Any]:
+        """The answers about a path, by method. They are kept only while the lease keeps other writers out."""
+        held = lease.held(self._folder)
+        return held.known.setdefault(self._uri(path), {}) if held and METADATA.search(path) else {}
+
+    def _note_written(self, path: str, content: str) -> None:
+        self._known(path).update(exists=True, read_file_utf8=content)
+        self._known(path.rpartition("/")[0]).update(exists=True)
 
     @contextmanager
     def _changing(self, path: str, unconfirmed_seconds: float = 0) -> Iterator[None]:
@@ -111,5 +132,5 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
         try:
             yield
         finally:
-            if (held := lease.held(self._folder)) and (folder := METADATA_FOLDER.search(path)):
-                held.known.pop(folder[1], None)
+            self._known(path).clear()
+            self._known(path.rpartition("/")[0]).clear()
