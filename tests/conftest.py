@@ -7,13 +7,14 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
-from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-from tests.factories import SHARED, Project
+from robomind_assets.execution.engines import local
+from tests.factories import SHARED, Project, robomind
 from tests.s3_proxy import Proxy
 from tests.s3_server import s3, server  # noqa: F401 (a fixture)
 
@@ -61,7 +62,9 @@ def pytest_configure(config):
         HF_HUB_OFFLINE="1",
         DAGSTER_DISABLE_TELEMETRY="1",
         RAY_USAGE_STATS_ENABLED="0",
+        OMP_WAIT_POLICY="passive",  # Torch's idle threads would spin on the cores that other tests are using.
     )
+    local.IDLE_SECONDS = 3600  # Each new worker spends seconds on imports.
 
 
 def pytest_runtest_teardown():
@@ -81,15 +84,43 @@ def proxy(s3, monkeypatch):  # noqa: F811 (the fixture above)
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
-    """`corpus(kind, *options)` is a folder written by the independent generator. Treat it as read-only."""
+def made_once(tmp_path_factory):
+    """`made_once(name, fill)` is a folder that `fill` has written, once for all workers. Treat it as read-only."""
+    base = tmp_path_factory.getbasetemp()
+    root = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
-    @cache
-    def make(kind, *options) -> Path:
-        if not (SHARED / "make_corpus.py").exists():
-            pytest.skip("needs the shared corpus generator")
-        folder = tmp_path_factory.mktemp(kind)
-        subprocess.run([sys.executable, SHARED / "make_corpus.py", kind, folder, *options], check=True)
+    def make(name, fill) -> Path:
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                folder.mkdir()
+                fill(folder)
+                done.touch()
         return folder
 
     return make
+
+
+@pytest.fixture(scope="session")
+def corpus(made_once):
+    """`corpus(kind, *options)` is a folder written by the independent generator."""
+
+    def make(kind, *options) -> Path:
+        if not (SHARED / "make_corpus.py").exists():
+            pytest.skip("needs the shared corpus generator")
+        command = [sys.executable, SHARED / "make_corpus.py", kind]
+        return made_once(kind + "".join(options), lambda out: subprocess.run([*command, out, *options], check=True))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def demo_folder(made_once):
+    """Where `robomind demo` has run. What it printed is in the files `stdout` and `stderr`."""
+
+    def run(folder):
+        done = robomind("demo", cwd=folder)
+        (folder / "stdout").write_text(done.stdout, encoding="utf-8")
+        (folder / "stderr").write_text(done.stderr, encoding="utf-8")
+
+    return made_once("demo", run)

@@ -20,8 +20,9 @@ SHARED = CHECKOUT.parent / "shared"
 AGILEX = "h5_agilex_3rgb"
 CAMERAS = ("camera_front", "camera_left_wrist")
 FRONT = "observation.images.camera_front"
-# Chromium's flags for leaving the network alone.
+# Chromium's flags for leaving the network alone, and for not emulating a GPU.
 OFFLINE = [
+    "--disable-gpu",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",

@@ -54,7 +54,7 @@ class Server:
             self._process = subprocess.Popen(
                 [shutil.which("weed"), "server", "-s3", *(f"{name}={value}" for name, value in options.items())],
                 cwd=self._folder,
-                env={"HOME": str(self._folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+                env={"HOME": str(self._folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1", "GOGC": "400"},
                 stdout=log,
                 stderr=log,
             )
@@ -120,11 +120,10 @@ def upload(folder, uri):
 
 
 @pytest.fixture
-def s3(monkeypatch):
+def s3():
     """A fresh `s3://bucket`, with the standard AWS variables set to reach it."""
     pytest.importorskip("boto3")
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS: `weed` is not on PATH")
-    for name, value in server().environment.items():
-        monkeypatch.setenv(name, value)
+    os.environ.update(server().environment)  # They stay, since each change of them starts new workers.
     return server().new_bucket()

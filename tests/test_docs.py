@@ -34,25 +34,19 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    return folder, robomind("demo", cwd=folder)
+def test_the_demo_builds_quietly_and_says_what_to_try(demo_folder):
+    printed = (demo_folder / "stdout").read_text(encoding="utf-8")
+    assert (demo_folder / "stderr").read_bytes() == b""
+    assert "published v1 (11 episodes" in printed
+    assert "4 episodes with findings" in printed
+    assert "1 episode rejected" in printed
+    assert re.search(r"25%  h5_franka_1rgb v1: .* 3 train episodes; 8 action slots, 1 camera", printed)
+    assert not list(demo_folder.glob("robomind-demo/data/h5_franka_1rgb/**/*.hdf5"))
+    assert (demo_folder / re.findall(r"\S+\.html", printed)[-1].removeprefix("file://")).exists()
 
 
-def test_the_demo_builds_quietly_and_says_what_to_try(demo):
-    folder, done = demo
-    assert done.stderr == ""
-    assert "published v1 (11 episodes" in done.stdout
-    assert "4 episodes with findings" in done.stdout
-    assert "1 episode rejected" in done.stdout
-    assert re.search(r"25%  h5_franka_1rgb v1: .* 3 train episodes; 8 action slots, 1 camera", done.stdout)
-    assert not list(folder.glob("robomind-demo/data/h5_franka_1rgb/**/*.hdf5"))
-    assert (folder / re.findall(r"\S+\.html", done.stdout)[-1].removeprefix("file://")).exists()
-
-
-def test_inspect_counts_an_archive_as_one(demo):
-    shown = robomind("inspect", "robomind-demo/data/h5_franka_1rgb", cwd=demo[0]).stdout
+def test_inspect_counts_an_archive_as_one(demo_folder):
+    shown = robomind("inspect", "robomind-demo/data/h5_franka_1rgb", cwd=demo_folder).stdout
     assert shown.startswith("h5_franka_1rgb: 1 archive, ")
 
 
@@ -62,13 +56,13 @@ def test_inspect_counts_an_archive_as_one(demo):
     [page for page in PAGES if blocks(page, "python") and page not in (TUTORIAL, RECIPES)],
     ids=lambda page: page.name,
 )
-def test_python_examples_run(page, demo, tmp_path, monkeypatch):
+def test_python_examples_run(page, demo_folder, tmp_path, monkeypatch):
     program = "\n".join(blocks(page, "python"))
     if re.search(r"windows\(|lerobot", program, re.IGNORECASE):
         pytest.importorskip("torch")
     if re.search(r"^from lerobot", program, re.MULTILINE):
         pytest.importorskip("datasets")
-    monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "copy"))
+    monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "copy"))
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     exec(compile(program, str(page), "exec"), vars(module))
 
@@ -99,11 +93,11 @@ def follow(page, skip=0):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning", "ignore::ResourceWarning")
-def test_the_tutorial_ends_in_commands_for_the_robot(demo, tmp_path, monkeypatch):
+def test_the_tutorial_ends_in_commands_for_the_robot(demo_folder, tmp_path, monkeypatch):
     pytest.importorskip("accelerate")
     pytest.importorskip("datasets")
     assert blocks(TUTORIAL, "sh")[0] == "uv pip install '.[lerobot]'\nrobomind demo\n"
-    shutil.copytree(demo[0] / "robomind-demo/data", tmp_path / "robomind-demo/data")
+    shutil.copytree(demo_folder / "robomind-demo/data", tmp_path / "robomind-demo/data")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     end, printed = follow(TUTORIAL, skip=1)
@@ -128,9 +122,9 @@ def test_the_tutorial_ends_in_commands_for_the_robot(demo, tmp_path, monkeypatch
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
-def test_the_recipes_run(demo, tmp_path, monkeypatch):
+def test_the_recipes_run(demo_folder, tmp_path, monkeypatch):
     pytest.importorskip("torch")
-    monkeypatch.chdir(shutil.copytree(demo[0] / "robomind-demo", tmp_path / "robomind-demo"))
+    monkeypatch.chdir(shutil.copytree(demo_folder / "robomind-demo", tmp_path / "robomind-demo"))
     follow(RECIPES)
     assert Path("exports/franka/meta/norm_stats.json").exists()
 

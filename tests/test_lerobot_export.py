@@ -205,10 +205,10 @@ def test_what_cannot_be_exported_is_refused_before_writing(built, tmp_path):
 
 @pytest.mark.parametrize("robot", ["h5_franka_3rgb", "h5_sim_tienkung_1rgb"])
 def test_other_robots_export_and_train_alike(corpus, tmp_path, robot):
+    pytest.importorskip("torch")
     project = Project(tmp_path, corpus("embodiments"), robot)
     project.build()
     export(project, tmp_path / "out", Encoding(), image_size="48x64")
-    pytest.importorskip("torch")
     windows = project.open().windows(image_size=(48, 64))
     with lerobot() as LeRobotDataset:
         native = LeRobotDataset("test/out", root=project.open().lerobot_root(image_size="48x64"), return_uint8=True)

@@ -177,12 +177,12 @@ def test_every_kind_has_a_weight_and_one_dagster_check():
     assert sorted(FINDING_KINDS) == sorted(WEIGHTS)
 
 
-def test_the_demo_has_its_four_faults_and_dagster_warns_of_them(project):
+def test_the_demo_has_its_four_faults_and_dagster_warns_of_them(project, demo_folder):
     import dagster as dg
 
     from robomind_assets.defs.resources import Robomind
 
-    demo.write_sample(project.data)
+    shutil.copytree(demo_folder / "robomind-demo/data", project.data)
     resource = Robomind(data=str(project.data), warehouse=str(project.warehouse), config=str(project.config), workers=2)
     result = dg.materialize_to_memory(
         rm.definitions().assets, resources={"robomind": resource}, partition_key=AGILEX, selection="*episode_quality"
