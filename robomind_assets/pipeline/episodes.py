@@ -21,6 +21,7 @@ from robomind_assets.model.errors import BadEpisode
 from robomind_assets.model.layout import Layout, digest
 from robomind_assets.model.records import EpisodeRow, LedgerRow, RawFile
 from robomind_assets.pipeline.sources import describing
+from robomind_assets.pipeline.sources.named_streams import refuse_unknown_names
 from robomind_assets.pipeline.sources.stored_copy import describes, episodes_with_frames
 from robomind_assets.settings import DatasetSettings
 
@@ -49,6 +50,7 @@ def describe_episodes(build: BuildContext, retry_unreadable: bool = True) -> Des
         for raw in files
     ):
         raise behind("raw_files")
+    refuse_unknown_names(build.db.dataset, files, build.dataset_settings)
     before = {row.episode_key: row for row in build.db.rows(EpisodeRow)}
     entries = ledger.read(build.db)
     stored = episodes_with_frames(before.values(), entries)
