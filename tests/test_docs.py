@@ -45,6 +45,11 @@ def test_the_demo_builds_quietly_and_says_what_to_try(demo_folder):
     assert (demo_folder / re.findall(r"\S+\.html", printed)[-1].removeprefix("file://")).exists()
 
 
+def test_a_command_without_a_name_offers_the_datasets_and_the_mixture(demo_folder):
+    with pytest.raises(rm.RobomindError, match=r"h5_franka_1rgb.* these mixtures: pretrain\.$"):
+        rm.open(demo_folder / "robomind-demo/warehouse")
+
+
 def test_inspect_counts_an_archive_as_one(demo_folder):
     shown = robomind("inspect", "robomind-demo/data/h5_franka_1rgb", cwd=demo_folder).stdout
     assert shown.startswith("h5_franka_1rgb: 1 archive, ")

@@ -68,7 +68,9 @@ def _no_warehouse(warehouse: str) -> RobomindError:
 def only_dataset(warehouse: str) -> str:
     names = built_datasets(warehouse)
     if len(names) > 1:
-        raise RobomindError(f"{warehouse} holds several datasets. Name one of: {', '.join(names)}.")
+        mixtures = ", ".join(mixture_names(warehouse))
+        also = f" For training, it also holds these mixtures: {mixtures}." if mixtures else ""
+        raise RobomindError(f"{warehouse} holds several datasets. Name one of: {', '.join(names)}.{also}")
     return names[0]
 
 
