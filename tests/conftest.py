@@ -13,6 +13,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from robomind_assets.defs import history
 from robomind_assets.execution.engines import local
 from tests.factories import SHARED, Project, robomind
 from tests.s3_proxy import Proxy
@@ -26,6 +27,7 @@ PR_CAPBSET_DROP, CAP_SYS_NICE = 24, 23
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the slow tests, and record every build in Dagster")
     parser.addoption(
         "--skipped-and",
         metavar="FILES",
@@ -45,6 +47,11 @@ def pytest_collection_modifyitems(config, items):
     if files := config.getoption("--skipped-and"):
         wanted = {*config.cache.get("robomind/skipped", []), *files.split(",")}
         items[:] = [each for each in items if {each.nodeid, each.nodeid.partition("::")[0]} & wanted]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
 
 
 def pytest_configure(config):
@@ -69,6 +76,15 @@ def pytest_configure(config):
 
 def pytest_runtest_teardown():
     gc.unfreeze()  # A command that ran in this process froze its objects, and Hypothesis could no longer find its own.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def dagster_history(request):
+    """Storing a run's events is a third of a tiny build, and no decision rests on them. Commands always store them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not (request.node.get_closest_marker("recorded") or request.config.getoption("--slow")):
+            patch.setattr(history._Events, "store_event", lambda storage, event: None)
+        yield
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ from robomind_assets.defs import automation
 from robomind_assets.defs.instance import open_instance
 from tests.factories import AGILEX, Project
 
+pytestmark = pytest.mark.recorded
+
 
 class Daemon:
     """Ticks as Dagster's daemon does, and records the runs that are asked for without executing them."""

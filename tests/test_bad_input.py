@@ -12,6 +12,8 @@ from tests import oracle
 from tests.factories import AGILEX, FRONT, agilex_episode
 from tests.test_building import assert_holds, both_modes
 
+pytestmark = pytest.mark.recorded  # Their odd names and causes go into events.
+
 COLOUR, DEPTH = "observations/rgb_images/camera_front", "observations/depth_images/camera_front"
 LEFT = "master/joint_position_left"
 

@@ -147,8 +147,8 @@ def test_few_handles_give_the_same_tensors(experiment, pair, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "dataset"),
     [
-        ("embodiments", "h5_franka_3rgb"),
-        ("embodiments", "h5_sim_franka_3rgb"),
+        pytest.param("embodiments", "h5_franka_3rgb", marks=pytest.mark.slow),
+        pytest.param("embodiments", "h5_sim_franka_3rgb", marks=pytest.mark.slow),
         ("others", "aloha_jpeg"),
         ("others", "aloha_raw"),
     ],
@@ -162,6 +162,7 @@ def test_other_robots_have_parity(corpus, tmp_path, kind, dataset):
     assert all(is_red(picture) for key in experiment.sources.cameras for picture in batch[key])
 
 
+@pytest.mark.slow
 def test_the_loss_falls_in_a_longer_run(experiment):
     batches, trainer = list(open_split(experiment, "paimon", "train").loader(8)), Trainer(experiment)
     before = trainer.validate(batches)

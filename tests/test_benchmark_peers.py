@@ -28,6 +28,7 @@ def run(project, *keys, note=print):
         ).markdown()
 
 
+@pytest.mark.slow
 def test_every_installed_peer_is_timed_on_the_same_windows(corpus, tmp_path, monkeypatch):
     project = Project(tmp_path, corpus("speed", "--episodes", "3", "--frames", "4"))
     project.configure(SMALL)

@@ -456,6 +456,7 @@ def test_columns_keep_their_values_and_a_new_black_level_counts(project):
     assert ("black_picture", 8, 15) in found
 
 
+@pytest.mark.slow
 def test_on_s3_it_equals_the_local_one(pair, project, s3):
     _, compact, _ = pair
     project.data, project.warehouse = upload(compact.data, f"{s3}/data"), f"{s3}/warehouse"

@@ -25,6 +25,8 @@ from tests import oracle
 from tests.factories import AGILEX, CHECKOUT, Project, robomind
 from tests.test_building import assert_holds
 
+pytestmark = pytest.mark.recorded
+
 
 def resources(project):
     return {"robomind": Robomind(data=str(project.data), warehouse=str(project.warehouse), workers=2)}

@@ -66,10 +66,12 @@ def test_a_corpus_builds_with_no_configuration(corpus, tmp_path, kind, link):
     }
     names = formats.dataset_names(settings.load(data=root))
     assert set(names) == {key.partition("/")[0] for key in expected}
+    findings = set()
     for name in names:
         project = Project(tmp_path, root, name)
         project.configure("" if link else 'renditions = ["32x32"]')
-        project.build(link=link)
+        checked = project.build(link=link)["episode_quality"].rows
+        findings |= {(row.episode_key, each["kind"]) for row in checked for each in row.findings}
         data, own = project.open(), {key: each for key, each in expected.items() if key.startswith(f"{name}/")}
         release, train = data.source, []
         assert data.rejected()["episode_key"].to_pylist() == [key for key in own if own[key]["verdict"] == "rejected"]
@@ -92,6 +94,10 @@ def test_a_corpus_builds_with_no_configuration(corpus, tmp_path, kind, link):
             shown = cv2.imdecode(np.frombuffer(preview(run), np.uint8), cv2.IMREAD_COLOR)
             assert is_red(shown[4:, 4:, ::-1].transpose(2, 0, 1))
         check_particulars(name, data, own)
+    noted = {"stuck": "stuck_signal", "no instruction": "missing_instruction"}
+    faults = {(key, fault) for key, each in expected.items() for note, fault in noted.items() if note in each["note"]}
+    # ALOHA files hold no instruction.
+    assert {pair for pair in findings if "/episode_" not in pair[0] or pair[1] != "missing_instruction"} == faults
 
 
 def check_particulars(name, data, own):

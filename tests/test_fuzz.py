@@ -127,6 +127,7 @@ def bad_recordings(folder):
         check(folder / str(number))
 
 
+@pytest.mark.slow
 def test_bad_recordings_are_rejected_within_the_caps(tmp_path):
     pytest.importorskip("rosbags"), pytest.importorskip("tfrecord")
     assert faults.in_victim(bad_recordings, tmp_path) == 0

@@ -126,6 +126,7 @@ def test_inspect_decodes_a_frame_of_thinned_rows(tmp_path):
     assert (found.sample.layout.alignment, found.sample.colours_problem) == (packets.BY_TIMESTAMP, None)
 
 
+@pytest.mark.slow
 def test_linked_to_an_object_store(tmp_path, s3):
     project = project_of(tmp_path, thinned_and_repeated)
     build(project, data=upload(project.data, f"{s3}/sets"), link=True)

@@ -203,6 +203,7 @@ def test_what_cannot_be_exported_is_refused_before_writing(built, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ["h5_franka_3rgb", "h5_sim_tienkung_1rgb"])
 def test_other_robots_export_and_train_alike(corpus, tmp_path, robot):
     pytest.importorskip("torch")

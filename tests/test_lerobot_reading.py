@@ -130,6 +130,7 @@ def test_a_public_dataset_reads_alike_in_both_versions(tmp_path):
             assert_same_item(ours[index], item)
 
 
+@pytest.mark.slow
 def test_spawned_workers_read_the_same(recorded):
     source, data = recorded("video")
     options = {"delta_timestamps": WINDOWS, "episodes": [1, 2], "return_uint8": True}

@@ -1,7 +1,6 @@
-"""`robomind train` on mixtures, with validation, signals and relative actions. LONG_TRAINING=1 adds the slow checks."""
+"""`robomind train` on mixtures, with validation, signals and relative actions."""
 
 import json
-import os
 import re
 from types import SimpleNamespace
 
@@ -23,20 +22,15 @@ pytest.importorskip("accelerate")
 pytest.importorskip("datasets")
 pytestmark = lerobot_warnings
 
-LONG = bool(os.environ.get("LONG_TRAINING"))
-slow = pytest.mark.skipif(not LONG, reason="needs LONG_TRAINING=1")
-MEMBERS = [AGILEX, FRANKA, UR, ALOHA] if LONG else [UR, ALOHA]
-MIXTURE = f"""
-[mixtures.pretrain]
-datasets = {json.dumps(MEMBERS)}
-power = 0.5
-{MIXTURE_OPTIONS}"""
+MEMBERS = [AGILEX, FRANKA, UR, ALOHA]
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    project = Robots(tmp_path_factory.mktemp("training"), frames=40 if LONG else 8)
-    project.config.write_text(SETTINGS + MIXTURE)
+def project(tmp_path_factory, pytestconfig):
+    members, frames = (MEMBERS, 40) if pytestconfig.getoption("--slow") else ([UR, ALOHA], 8)
+    project = Robots(tmp_path_factory.mktemp("training"), frames=frames)
+    mixture = f"[mixtures.pretrain]\ndatasets = {json.dumps(members)}\npower = 0.5\n{MIXTURE_OPTIONS}"
+    project.config.write_text(f"{SETTINGS}\n{mixture}")
     rm.build(project.data, project.warehouse, ["pretrain"], config=project.config, workers=2)
     return project
 
@@ -50,7 +44,7 @@ def validation_losses(log):
     return [float(loss) for loss in re.findall(r"eval_loss=([\d.]+)", log)]
 
 
-@slow
+@pytest.mark.slow
 def test_act_trains_and_validates_on_a_filtered_mixture(project, tmp_path):
     options = {"num_workers": 0, "eval_steps": 1, "max_eval_samples": 4, "output_dir": tmp_path / "run"}
     log = train(project, "pretrain", "--where", "task != 'wide'", **TINY_ACT | options)
@@ -128,7 +122,7 @@ def test_lerobots_own_split_is_refused(project, tmp_path):
         trainer.train(View(project[UR].source), ["--dataset.eval_split=0.1", f"--output_dir={tmp_path}/run"])
 
 
-@slow
+@pytest.mark.slow
 def test_acts_validation_loss_falls_and_the_run_resumes(project, tmp_path):
     options = {"steps": 40, "eval_steps": 10, "batch_size": 8, "policy.optimizer_lr": 2e-3, "policy.use_vae": "false"}
     options |= {"policy.dim_model": 64, "policy.dim_feedforward": 64, "max_eval_samples": 48, "num_workers": 0}
@@ -141,7 +135,7 @@ def test_acts_validation_loss_falls_and_the_run_resumes(project, tmp_path):
     assert validation_losses(log)[0] < losses[0]
 
 
-@slow
+@pytest.mark.slow
 def test_diffusion_runs_on_a_mixture(project, tmp_path):
     pytest.importorskip("diffusers")
     policy = {"type": "diffusion", "device": "cpu", "down_dims": "[16,32]", "horizon": 8, "n_action_steps": 4}
@@ -154,7 +148,7 @@ def test_diffusion_runs_on_a_mixture(project, tmp_path):
     assert "in its own way" not in log
 
 
-@slow
+@pytest.mark.slow
 def test_a_signal_reaches_act(project, tmp_path):
     options = {"num_workers": 0, "eval_steps": 2, "max_eval_samples": 2, "output_dir": tmp_path / "run"}
     assert validation_losses(train(project, UR, "--signal", "puppet/end_effector", **TINY_ACT | options))

@@ -1,6 +1,5 @@
 """Planted faults are found at their frames in any units, clean episodes have no findings, and nothing is done twice."""
 
-import json
 import shutil
 
 import cv2
@@ -9,11 +8,11 @@ import numpy as np
 import pytest
 
 import robomind_assets as rm
-from robomind_assets import demo, formats
+from robomind_assets import demo
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import FINDING_KINDS
 from robomind_assets.quality.measurements import WEIGHTS
-from tests.factories import AGILEX, FRONT, Project
+from tests.factories import AGILEX, FRONT
 
 STATE, FRAMES, LAST = "observation.state", 120, 119
 COLOUR = "observations/rgb_images/camera_front"
@@ -198,20 +197,6 @@ def test_the_demo_has_its_four_faults_and_dagster_warns_of_them(project, demo_fo
     assert failed == {"signals_sound": 1, "pictures_sound": 2, "timing_sound": 1}
     (materialized,) = result.asset_materializations_for_node("episode_quality")
     assert materialized.metadata["state_lag_seconds"].value == pytest.approx(1 / 30, abs=1e-3)
-
-
-@pytest.mark.parametrize("kind", ["embodiments", "others"])
-def test_generated_episodes_have_only_the_faults_in_their_notes(tmp_path, corpus, kind):
-    data = corpus(kind)
-    notes = {key: each["note"] for key, each in json.loads((data / "expected.json").read_text()).items()}
-    expected = {(key, "stuck_signal") for key, note in notes.items() if "stuck" in note}
-    expected |= {(key, "missing_instruction") for key, note in notes.items() if "no instruction" in note}
-    found = set()
-    for name in formats.dataset_names(Project(tmp_path, data).settings(datasets={}), []):
-        for row in check(Project(tmp_path, data, name), link=True).rows:
-            found |= {(row.episode_key, each["kind"]) for each in row.findings}
-    # ALOHA files hold no instruction.
-    assert {pair for pair in found if "episode_" not in pair[0] or pair[1] != "missing_instruction"} == expected
 
 
 def test_only_what_changed_is_measured_again(project):

@@ -187,6 +187,7 @@ def test_ray_compacts_new_and_stored_episodes_as_a_local_build_does(project, on_
     assert_same_dataset(tmp_path / "local", project.warehouse, AGILEX)
 
 
+@pytest.mark.slow
 def test_a_users_column_runs_on_ray_and_gets_the_gpu_that_it_asks_for(project, cluster, on_ray):
     project.add("a")
     on_gpu = """
@@ -257,6 +258,7 @@ def misbehave(task):
     return kind
 
 
+@pytest.mark.slow
 def test_only_a_task_that_kills_two_workers_is_blamed(project, on_ray, tmp_path):
     tasks = [(kind, tmp_path / kind) for kind in ("always dies", "dies once", "works")]
     with project.run(**on_ray) as run:

@@ -195,6 +195,7 @@ def test_without_a_settings_file_the_lines_keep_the_stored_settings(project, pag
     assert '# columns = ["reviewed_columns:same"]' in page.locator("#exclusion-lines").input_value()
 
 
+@pytest.mark.slow
 def test_a_demo_user_can_follow_the_dialog_and_run_the_demo_again(page, demo_folder, tmp_path):
     shutil.copytree(demo_folder / "robomind-demo/data", tmp_path / "robomind-demo/data")
     page.goto(robomind("demo", cwd=tmp_path).stdout.split()[-1] + "#episodes")

@@ -1,7 +1,6 @@
 """`shuffle="runs"`: its order, its samples against those read one by one, and what it decodes, keeps and requests."""
 
 import json
-import os
 import pickle
 import shutil
 from collections import Counter
@@ -324,7 +323,7 @@ def test_lerobots_loader_keeps_its_samples_and_its_position(data, packets, dropp
     assert codes_of(loader(40, first_pools=2)) == codes_of(loader(0, workers=2))[40:]
 
 
-@pytest.mark.skipif(not os.environ.get("LONG_TRAINING"), reason="needs LONG_TRAINING=1")
+@pytest.mark.slow
 def test_robomind_train_shuffles_in_runs_and_resumes_in_that_order(warehouse, tmp_path):
     pytest.importorskip("accelerate"), pytest.importorskip("datasets")
     arguments = [

@@ -61,7 +61,10 @@ def test_one_request_in_ten_fails_and_everything_ends_as_without(project, s3, pr
     assert all(injected[kind] for kind in ("conflict", "lost", "throttled", "failed", "silence"))
 
 
-@pytest.mark.parametrize(("fault", "message"), [("throttled", "not at fault"), ("expired", "may have expired")])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [pytest.param("throttled", "not at fault", marks=pytest.mark.slow), ("expired", "may have expired")],
+)
 def test_a_lasting_fault_marks_rejects_and_removes_nothing(project, s3, proxy, monkeypatch, fault, message):
     pytest.importorskip("torch")
     monkeypatch.setattr(outages, "ATTEMPTS", 1)
