@@ -314,6 +314,7 @@ def test_prepare_run_and_compare(built, experiment, pair, tmp_path, monkeypatch)
         command("compare")
 
 
+@pytest.mark.slow
 def test_the_report_runs_real_rounds_and_appends_a_row(built, pair):
     before = built.db.rows(report.BenchmarkRow)
     tiny = [f"--set={key}={getattr(TINY, key)}" for key in ("horizon", "batch_size", "batches", "steps", "workers")]

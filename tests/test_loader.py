@@ -119,6 +119,7 @@ def test_order_follows_seed_and_epoch_and_resumes(data):
         loader(seed=5).load_state_dict(resumed.state_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (find_spec("accelerate") and find_spec("lightning")), reason="needs Accelerate and Lightning")
 def test_two_ranks_see_every_sample_once_an_epoch_under_each_trainer(data, tmp_path):
     # The ranks meet through a file. Lightning and Accelerate only require that a port is named.

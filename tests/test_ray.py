@@ -232,6 +232,7 @@ def stage_then_take_the_node_down(marker, *arguments):
     return staged
 
 
+@pytest.mark.slow
 def test_a_node_killed_in_mid_run_costs_and_duplicates_nothing(project, cluster, on_ray, tmp_path, monkeypatch, capsys):
     for number in range(6):
         project.add(f"episode_{number}")

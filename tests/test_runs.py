@@ -311,7 +311,8 @@ def test_lerobots_loader_keeps_its_samples_and_its_position(data, packets, dropp
         bounds = frames.meta.episodes["dataset_from_index"], frames.meta.episodes["dataset_to_index"]
         sampler = EpisodeAwareSampler(*bounds, [2], 0, dropped, True, 5, frames.absolute_to_relative_idx)
         sampler.load_state_dict({"epoch": 0, "start_index": start})
-        return in_runs(torch.utils.data.DataLoader(frames, 8, sampler=sampler, num_workers=workers), first_pools)
+        options = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+        return in_runs(torch.utils.data.DataLoader(frames, 8, sampler=sampler, **options), first_pools)
 
     running = loader(0)
     packets.clear()

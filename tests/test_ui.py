@@ -65,6 +65,7 @@ def address(project):
                 os.killpg(server.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_release_is_materialized_from_the_browser(project, address):
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
