@@ -223,6 +223,7 @@ def test_parts_past_the_650th_and_names_that_are_not_utf_8(tree, project):
     assert (build(project).rejected, names(project)) == ({}, r"\xb1\xad")
 
 
+@pytest.mark.slow
 def test_archives_on_s3_into_a_warehouse_on_s3(tree, project, s3):
     pack(tree, project, "pick", part_bytes=9000), pack(tree, project, "wipe", ".zip")
     rm.build(upload(project.data, f"{s3}/downloads"), f"{s3}/warehouse", workers=1)

@@ -144,11 +144,12 @@ def test_few_handles_give_the_same_tensors(experiment, pair, monkeypatch):
     assert delivered(experiment, "hdf5")[1].items() <= pair[1].tensors.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "dataset"),
     [
-        pytest.param("embodiments", "h5_franka_3rgb", marks=pytest.mark.slow),
-        pytest.param("embodiments", "h5_sim_franka_3rgb", marks=pytest.mark.slow),
+        ("embodiments", "h5_franka_3rgb"),
+        ("embodiments", "h5_sim_franka_3rgb"),
         ("others", "aloha_jpeg"),
         ("others", "aloha_raw"),
     ],

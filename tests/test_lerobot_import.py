@@ -506,6 +506,7 @@ def test_a_dataset_with_no_frames_is_nothing_to_do(tmp_path, monkeypatch):
     assert not list(tmp_path.glob("warehouse/toy.db/*/snapshot/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", [False, True])
 def test_from_an_object_store(made, s3, tmp_path, monkeypatch, link):  # noqa: F811
     root, environment = made("h264" if link else "av1"), server().environment

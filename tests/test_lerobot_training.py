@@ -32,6 +32,7 @@ TINY_ACT = {
 }
 
 
+@pytest.mark.slow
 def test_act_trains_with_workers_and_resumes_on_the_same_release(tmp_path):
     pytest.importorskip("accelerate")
     pytest.importorskip("datasets")

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
@@ -92,6 +93,7 @@ class Lifecycle(RuleBasedStateMachine):
             oracle.assert_statistics(statistics, [np.array(held[name][1]) for name in names])
 
 
+@pytest.mark.slow
 def test_the_warehouse_agrees_with_the_model(monkeypatch):
     # Manifests merge every few commits instead of every 16, so that a short history crosses many merges.
     monkeypatch.setattr(paimon.commits, "MOST_MANIFESTS", 4 if STEPS < 30 else paimon.commits.MOST_MANIFESTS)

@@ -141,6 +141,7 @@ arms.right.joints = ["joint_position_*", "action_*"]
 """
 
 
+@pytest.mark.slow
 def test_archives_bags_demos_and_rlds_build_on_ray_from_a_uri_and_mix(project, on_ray, tmp_path):
     for module in ("rosbags", "google_crc32c", "tfrecord", "torch"):
         pytest.importorskip(module)

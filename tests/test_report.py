@@ -174,6 +174,7 @@ def test_the_report_of_a_read_only_warehouse_goes_to_the_current_folder(tmp_path
     assert folder.default_folder(str(locked), "arm") == tmp_path / "robomind-reports" / "arm"
 
 
+@pytest.mark.slow
 def test_a_warehouse_on_s3(project, s3, monkeypatch):  # noqa: F811
     path = project.add("a")
     project.warehouse = f"{s3}/warehouse"

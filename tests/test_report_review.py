@@ -113,6 +113,7 @@ def test_only_a_listed_episode_is_shown_and_ticked(made, page):
     expect_shown(made, page, WIPING)
 
 
+@pytest.mark.slow
 def test_ticks_outlast_a_second_tab_stray_clicks_and_an_older_report(made, page):
     other = page.context.new_page()
     for tab in (page, other):

@@ -277,6 +277,7 @@ def test_order_follows_seed_and_epoch_and_resumes(data, packets, caplog):
         loader(pool_megabytes=50).load_state_dict(resumed.state_dict())
 
 
+@pytest.mark.slow
 def test_spawned_workers_keep_their_pools_between_epochs(data):
     windows = data.windows(where="episode_index = 2")
     loader = windows.loader(8, "runs", num_workers=1, persistent_workers=True, multiprocessing_context="spawn")

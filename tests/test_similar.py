@@ -83,6 +83,7 @@ def test_similar_says_how_to_get_embeddings(project):
         project.build("embeddings")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_copy_is_found_and_other_takes_are_not(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -211,6 +211,7 @@ def test_wrong_statistics_are_found_and_measured_again(project):
     assert found(project) == [("train_statistics", ["v1"])]
 
 
+@pytest.mark.slow
 def test_releases_that_only_add_episodes_share_their_passes_and_not_their_faults(project, monkeypatch):
     add(project, "a", split="val")
     project.build()
