@@ -47,6 +47,16 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+def key_safe(name: str) -> str:
+    """A camera's name as it stands in its key."""
+    return name.replace("/", "_").replace(".", "_")
+
+
+def unqualified(source: str) -> str:
+    """A camera's source as settings name it, without a remark such as " (flipped)"."""
+    return source.partition(" (")[0]
+
+
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -28,7 +28,7 @@ class Lease:
         self._holder = uuid.uuid4().hex
         self.renewed_at = 0.0
         # What the holder has read or written, by URI. No one else writes, so it stays true.
-        self.known: dict[str, dict[str, Any]] = {}
+        self.known: dict[str, dict[Any, Any]] = {}
         self._writing, self._released = threading.Lock(), threading.Event()
 
     def acquire(self, wait_seconds: float) -> bool:

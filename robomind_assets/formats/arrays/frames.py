@@ -13,7 +13,7 @@ from robomind_assets.formats.base import MAX_FRAMES, MAX_SIGNAL_BYTES
 from robomind_assets.formats.hdf5 import clock
 from robomind_assets.formats.hdf5.robots import matches, suggestion
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import Array, Camera, Clock, Layout, Recipe, Signal, Slice
+from robomind_assets.model.layout import Array, Camera, Clock, Layout, Recipe, Signal, Slice, unqualified
 from robomind_assets.model.recording import FRAME_TIME, FULL_RATE, SKEW, Recording, Samples
 from robomind_assets.settings import DatasetSettings
 from robomind_assets.settings.robot import NEXT_STATE
@@ -54,7 +54,7 @@ def frames_of(recording: Recording, settings: DatasetSettings) -> Frames:
     if recording.times:
         colour = [name for name, (camera, _) in cameras.items() if camera.kind == "colour"]
         preferred = [*colour, *(Slice.parse(part).signal for part in _names(recording.state)), *signals]
-        sources = {name: camera.source.partition(" (")[0] for name, (camera, _) in cameras.items()}
+        sources = {name: unqualified(camera.source) for name, (camera, _) in cameras.items()}
         aligned = alignment.align(_times(recording, lengths), signals, preferred, sources, settings)
         count, fps, taken, method = len(aligned.signals[FRAME_TIME]), aligned.fps, aligned.samples, aligned.method
         arrays |= {FULL_RATE + name: values for name, values in signals.items()}
@@ -138,7 +138,7 @@ def _cameras(recording: Recording, settings: DatasetSettings) -> dict[str, tuple
         wanted, before = settings.robot_overrides.get(key, ("*",)), len(cameras)
         for name in sorted(streams):
             source = recording.sources.get(name, name)
-            known_as = (name, source.partition(" (")[0])
+            known_as = (name, unqualified(source))
             if any(matches(alias, settings.ignore) for alias in known_as):
                 continue
             if not any(matches(alias, wanted) for alias in known_as):

@@ -15,7 +15,7 @@ from robomind_assets.formats.hdf5.robots import matches
 from robomind_assets.media import payloads
 from robomind_assets.media.pictures import stored_pixels
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import Array, Camera, Payload, PictureStream
+from robomind_assets.model.layout import Array, Camera, Payload, PictureStream, key_safe
 from robomind_assets.model.recording import Samples
 from robomind_assets.settings import DatasetSettings
 
@@ -23,7 +23,7 @@ BLOCK_BYTES = 2**25
 
 
 def describe(name: str, source: str, kind: Literal["colour", "depth"], samples: Samples, swapped: bool) -> Camera:
-    key = f"{KEY_PREFIXES[kind]}.{name.replace('/', '_').replace('.', '_')}"
+    key = f"{KEY_PREFIXES[kind]}.{key_safe(name)}"
     camera = Camera(key=key, source=source, kind=kind, height=0, width=0, encoding="raw")
     if isinstance(samples, VideoFrames):
         video = samples.index()

@@ -13,7 +13,7 @@ from robomind_assets.formats.hdf5.file import File, open_file, reading
 from robomind_assets.formats.hdf5.links import Tree
 from robomind_assets.formats.hdf5.paths import RobomindPath
 from robomind_assets.model.errors import BadEpisode
-from robomind_assets.model.layout import Array, Camera, Clock, ColourOrder, Layout, Recipe, Signal
+from robomind_assets.model.layout import Array, Camera, Clock, ColourOrder, Layout, Recipe, Signal, key_safe
 from robomind_assets.model.recording import FULL_RATE
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
@@ -184,7 +184,7 @@ def _cameras(file: File, datasets: Mapping[str, h5py.Dataset], robot: Robot, nam
             if kind == "colour" and not (stored := written.stored_rows(datasets[path]))[0]:
                 raise written.never_written(path, stored)
             leaf = path.rpartition("/")[2]
-            name = (leaf if leaves[leaf] == 1 else path.replace("/", "_")).replace(".", "_")
+            name = key_safe(leaf if leaves[leaf] == 1 else path)
             if named_by_group and path.count("/") == 2:
                 name = path.split("/")[1]
             order = _colour_order(file, robot, leaf) if kind == "colour" else "standard"

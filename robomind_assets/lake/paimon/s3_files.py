@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.fs as pafs
@@ -22,6 +22,8 @@ LAZY_CLIENT = {"resolving-file-io.enabled": "true"}
 METADATA = re.compile(r"\.db/\w+/(schema|snapshot)(/[^/]*)?$")
 MANIFEST = re.compile(r"\.db/\w+/manifest/[^/]+$")
 KEPT_MANIFESTS = 128
+
+type Question = Literal["exists", "listing", "text"]
 
 
 class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
@@ -65,13 +67,13 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
         super().write_parquet(path, data, *arguments, **options | PARQUET_OPTIONS)
 
     def exists(self, path: str) -> bool:
-        return bool(self._recalled(super().exists, path))
+        return bool(self._recalled("exists", super().exists, path))
 
     def list_status(self, path: str) -> list[pafs.FileInfo]:
-        return list(self._recalled(super().list_status, path))
+        return list(self._recalled("listing", super().list_status, path))
 
     def read_file_utf8(self, path: str) -> str:
-        return str(self._recalled(super().read_file_utf8, path))
+        return str(self._recalled("text", super().read_file_utf8, path))
 
     def try_to_write_atomic(self, path: str, content: str) -> bool:
         """pypaimon's own looks and then moves, which lets two writers both succeed."""
@@ -110,21 +112,21 @@ class S3FileIO(PyArrowFileIO):  # type: ignore[misc]
     def _uri(self, path: str) -> str:
         return f"s3://{self.to_filesystem_path(path)}"
 
-    def _recalled(self, read: Callable[[str], Any], path: str) -> Any:
+    def _recalled(self, question: Question, read: Callable[[str], Any], path: str) -> Any:
         """pypaimon asks for a table's schema and latest snapshot hundreds of times in a run, at ten requests each."""
         known = self._known(path)
-        if read.__name__ not in known:
-            known[read.__name__] = read(path)
-        return known[read.__name__]
+        if question not in known:
+            known[question] = read(path)
+        return known[question]
 
-    def _known(self, path: str) -> dict[str, Any]:
-        """The answers about a path, by method. They are kept only while the lease keeps other writers out."""
+    def _known(self, path: str) -> dict[Question, Any]:
+        """The answers about a path. They are kept only while the lease keeps other writers out."""
         held = lease.held(self._folder)
         return held.known.setdefault(self._uri(path), {}) if held and METADATA.search(path) else {}
 
     def _note_written(self, path: str, content: str) -> None:
-        self._known(path).update(exists=True, read_file_utf8=content)
-        self._known(path.rpartition("/")[0]).update(exists=True)
+        self._known(path).update({"exists": True, "text": content})
+        self._known(path.rpartition("/")[0])["exists"] = True
 
     @contextmanager
     def _changing(self, path: str, unconfirmed_seconds: float = 0) -> Iterator[None]:

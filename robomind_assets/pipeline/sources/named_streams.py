@@ -4,19 +4,21 @@ from collections.abc import Sequence
 
 from robomind_assets.formats.hdf5.robots import suggestion
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.layout import Layout
+from robomind_assets.model.layout import Layout, key_safe, unqualified
 from robomind_assets.model.records import RawFile
 from robomind_assets.settings import DatasetSettings
 
 
 def refuse_unknown_names(dataset: str, files: Sequence[RawFile], settings: DatasetSettings) -> None:
+    if not (settings.cameras or settings.depth or settings.instruction):
+        return
     described = [raw for raw in files if raw.source_layout]
     if not any(raw.present and not raw.rejection for raw in described):
         return  # Nothing has been read with these settings.
     known: set[str] = set()
     for layout in map(Layout.parse, {raw.source_layout for raw in described}):
         known.update(layout.skipped)
-        known.update(name for camera in layout.cameras for name in (camera.name, camera.source.partition(" (")[0]))
+        known.update(name for camera in layout.cameras for name in (camera.name, unqualified(camera.source)))
 
     def refusal(key: str, name: str, content: str) -> RobomindError:
         return RobomindError(
@@ -27,7 +29,7 @@ def refuse_unknown_names(dataset: str, files: Sequence[RawFile], settings: Datas
     for key, names in (("cameras", settings.cameras), ("depth", settings.depth)):
         for name in names:
             is_pattern = bool(set(name) & set("*?["))
-            if not is_pattern and not {name, name.replace("/", "_").replace(".", "_")} & known:
+            if not is_pattern and not {name, key_safe(name)} & known:
                 raise refusal(key, name, "pictures")
     if settings.instruction and not any(raw.source_instruction for raw in described):
         raise refusal("instruction", settings.instruction, "text")
