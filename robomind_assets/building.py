@@ -1,5 +1,6 @@
 """`rm.build` and `robomind build`: the assets up to `release`, for each dataset in turn."""
 
+import logging
 import os
 import shlex
 from collections.abc import Sequence
@@ -60,20 +61,20 @@ class Built:
     linked: int = 0
 
 
-def datasets_to_build(settings: Settings, named: Sequence[str]) -> list[str]:
+def datasets_to_build(settings: Settings, named: Sequence[str], note: formats.Note) -> list[str]:
     """Datasets, and then mixtures. A mixture that is named brings its datasets."""
     mixtures = [name for name in settings.mixtures if name in named or not named]
     members = [member for name in mixtures if named for member in settings.mixtures[name].datasets]
     wanted = dict.fromkeys([*(name for name in named if name not in mixtures), *members])
     try:
-        return [*_datasets(settings, list(wanted)), *mixtures]
+        return [*_datasets(settings, list(wanted), note), *mixtures]
     except formats.NoSources:
         if not settings.data:
             _refuse_unbuildable(settings, named)
         raise
 
 
-def _datasets(settings: Settings, named: Sequence[str]) -> list[str]:
+def _datasets(settings: Settings, named: Sequence[str], note: formats.Note) -> list[str]:
     """A dataset that is named may be one whose sources are all gone. With no folder given, all are built again."""
     with warehouse_errors(settings.warehouse):
         built = paths.dataset_names(settings.warehouse)
@@ -84,7 +85,7 @@ def _datasets(settings: Settings, named: Sequence[str]) -> list[str]:
     for name in named:
         if "/" in name or (not settings.data and name not in settings.datasets and Path(name).is_dir()):
             raise RobomindError(f"{name} is a folder, not a dataset's name. Write --data {shlex.quote(name)}")
-    return formats.dataset_names(stored_settings.for_discovery(settings), named)
+    return formats.dataset_names(stored_settings.for_discovery(settings), named, note)
 
 
 def _refuse_unbuildable(settings: Settings, names: Sequence[str]) -> None:
@@ -195,7 +196,8 @@ def build(
     """
     settings = configuration.load(data=data, warehouse=warehouse, **options)
     built, errors, builder = [], [], Builder(settings, assets)
-    for name in datasets_to_build(settings, [datasets] if isinstance(datasets, str) else datasets):
+    named = [datasets] if isinstance(datasets, str) else datasets
+    for name in datasets_to_build(settings, named, logging.getLogger(__package__).warning):
         try:
             built.append(builder(name))
         except RobomindError as error:

@@ -1,5 +1,8 @@
-"""Many datasets under one data folder share one search of it."""
+"""Searching a data folder: many datasets share one search, and what it leaves out is named."""
 
+import shutil
+
+import h5py
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +11,7 @@ import robomind_assets as rm
 from robomind_assets import formats, settings, storage
 from robomind_assets.formats.inspection import inspect
 from robomind_assets.storage import patterns
-from tests.factories import agilex_episode
+from tests.factories import agilex_episode, robomind
 
 NAMES = ["h5_agilex_3rgb", "h5_agilex_3rgb_b", "h5_agilex_3rgb_c"]
 
@@ -71,3 +74,33 @@ def paths(*names):
 def test_outside_leaves_the_paths_that_no_location_holds(locations, files):
     unheld = [file for file in files if not any(patterns.holds(location, file) for location in locations)]
     assert patterns.outside(locations, files) == unheld
+
+
+def test_data_that_is_not_built_is_named_with_a_remedy(project, tmp_path, caplog):
+    project.add("a")
+    data = project.data
+    add(tmp_path / "packed", project.dataset, 1)
+    whole = shutil.make_archive(data / project.dataset / "pick", "tar", tmp_path / "packed" / project.dataset)
+    shutil.copy(whole, f"{whole}.part-aa")  # Parts that were joined belong to the archive.
+    rm.build(data, project.warehouse)
+    assert "Not built" not in caplog.text
+
+    (tmp_path / "cups/meta").mkdir(parents=True)
+    (tmp_path / "cups/meta/info.json").write_text("{}")
+    for format in ("zip", "gztar"):
+        shutil.make_archive(data / "cups", format, tmp_path, "cups")
+    with h5py.File(data / "my run.h5", "w") as file:
+        file["joints"] = [[0.0]]
+    for folder in (data / "logs", data / project.dataset):
+        folder.mkdir(exist_ok=True)
+        (folder / "calibration.bag").write_bytes(b"#ROSBAG V2.0\n")
+    (built,) = rm.build(data, project.warehouse)
+    assert (built.new, built.episodes) == (False, 2)
+    packed, unknown, logs, second = notes = [line for line in caplog.messages if line.startswith("Not built")]
+    assert f"{data}/cups.tar.gz and 1 more" in packed
+    assert unknown.endswith(f"robomind inspect '{data}/my run.h5'")
+    assert "[datasets.logs]" in logs
+    assert f"second format in {project.dataset}" in second
+    for command in ("build", "inspect"):
+        said = robomind(command, "--json", "--data", data, cwd=tmp_path).stderr
+        assert [line for line in said.splitlines() if line.startswith("Not built")] == notes

@@ -94,7 +94,7 @@ def build_and_report(settings: Settings, datasets: Sequence[str], json: bool) ->
         from robomind_assets.building import Builder, datasets_to_build
         from robomind_assets.cli.progress import Bars
 
-    names = datasets_to_build(settings, datasets)
+    names = datasets_to_build(settings, datasets, partial(say, err=True))
     summary, builder = partial(_summary, settings.warehouse), Builder(settings)
     for_each_dataset(names, lambda name: builder(name, Bars(name)), summary, json)
     for note in unused_tables(settings, names):

@@ -1,6 +1,7 @@
 """`robomind inspect`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,7 +33,7 @@ def inspect(
     settings = load_settings(config, data=path or data, warehouse=warehouse)
     if settings.data is None:
         raise RobomindError("Name a file or a folder: robomind inspect PATH")
-    found = inspect_path(settings.data, settings, pictures)
+    found = inspect_path(settings.data, settings, pictures, partial(say, err=True))
     if json:
         say_json(found)
     else:

@@ -5,7 +5,7 @@ import re
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -31,6 +31,8 @@ LOOKED_FOR = (
     "and RLDS (*.tfrecord-*)"
 )
 
+type Note = Callable[[str], None]
+
 
 class NoSources(RobomindError):
     """The data folder holds no episode of the dataset."""
@@ -40,10 +42,13 @@ def source(format: str) -> Source:
     return cast(Source, importlib.import_module(f"{__name__}.{format}"))
 
 
-def dataset_names(settings: Settings, only: Sequence[str] = ()) -> list[str]:
-    """The datasets under the data root and in the settings, or those of them that are named. None is an error."""
+def dataset_names(settings: Settings, only: Sequence[str] = (), note: Note | None = None) -> list[str]:
+    """The datasets under the data root and in the settings, or those of them that are named. None is an error.
+
+    If all are asked for, `note` is told what else the data root holds.
+    """
     listings = [_unplaced(settings, folder) for folder in _data_folder(settings)]
-    names = {found.dataset for found in _find(listings)}
+    names = {found.dataset for found in _find(listings, None if only else note)}
     names |= {name for name, dataset in settings.datasets.items() if dataset.path}
     if not names:
         raise _nothing_found(listings)
@@ -189,9 +194,9 @@ def _not_there(location: str, options: storage.Options) -> RobomindError:
     return RobomindError(f"The data folder {root} does not exist. Check --data, {remedy}.")
 
 
-def _find(listings: list[Listing]) -> list[Found]:
+def _find(listings: list[Listing], note: Note | None = None) -> list[Found]:
     """Other formats than `ALWAYS_FOUND` count beside those only as datasets of their own that the settings name."""
-    certain, others = [], []
+    certain, others, untaken = [], [], []
     for listing in listings:
         chosen = {name: settings.source_format for name, settings in listing.datasets.items()}
         if (only := chosen.get(listing.dataset or "")) and only not in FORMATS:
@@ -208,8 +213,17 @@ def _find(listings: list[Listing]) -> list[Found]:
                     others.append((found, found.dataset in listing.datasets))
             if taken:
                 listing = replace(listing, files=[file for file in listing.files if file not in taken])
+        untaken += listing.files
     names = {found.dataset for found in certain}
-    return certain + [found for found, is_named in others if found.dataset not in names and (is_named or not names)]
+    others = [(found, found.dataset not in names and (is_named or not names)) for found, is_named in others]
+    wanted = certain + [found for found, is_wanted in others if is_wanted]
+    if note and wanted:
+        from robomind_assets.formats import passed_over  # It imports h5py, as each format does on first use.
+
+        dropped = {found.dataset for found, is_wanted in others if not is_wanted}
+        for line in passed_over.notes(untaken, dropped, names):
+            note(line)
+    return wanted
 
 
 def _nothing_found(listings: list[Listing]) -> NoSources:

@@ -36,7 +36,7 @@ class Found:
     """Part of a dataset. Finding it is cheap; `raw_files` takes the fingerprints, once the dataset is built.
 
     Where that reads or fetches files, `watched` names those that the sensor should look at instead.
-    `taken` are the files that another format would claim as well.
+    `taken` are its HDF5 files and archives. No later format sees them, and any that none takes is reported.
     """
 
     dataset: str

@@ -50,7 +50,9 @@ class Inspection:
     archives: int = 0
 
 
-def inspect(path: str, settings: Settings, pictures: Path | None = None) -> list[Inspection]:
+def inspect(
+    path: str, settings: Settings, pictures: Path | None = None, note: formats.Note | None = None
+) -> list[Inspection]:
     """Each dataset's frame in both colour orders is written to the folder `pictures`, or else to the cache."""
     # Settings still apply to the files at this path, but datasets placed elsewhere are not looked at.
     datasets = {
@@ -61,7 +63,7 @@ def inspect(path: str, settings: Settings, pictures: Path | None = None) -> list
     }
     settings = settings.model_copy(update={"data": path, "datasets": datasets})
     try:
-        names = formats.dataset_names(settings)
+        names = formats.dataset_names(settings, note=note)
     except formats.NoSources:
         listed = formats.files_at(path, None)
         files = sorted(file for file in listed if file.lower().endswith(SUFFIXES))

@@ -84,12 +84,17 @@ class Member:
     blocks: Callable[[], Iterator[bytes]]
 
 
-def find(files: Iterable[str], options: storage.Options = None) -> Iterator[Archive]:
+def files_by_archive(files: Iterable[str]) -> dict[str, dict[int, str]]:
+    """Each archive's files by their part number, which is -1 for a whole one."""
     numbered: dict[str, dict[int, str]] = defaultdict(dict)
     for file in files:
         if match := NAME.fullmatch(file):
             numbered[match["whole"]][_part_number(match)] = file
-    for path, parts in sorted(numbered.items()):
+    return numbered
+
+
+def find(files: Iterable[str], options: storage.Options = None) -> Iterator[Archive]:
+    for path, parts in sorted(files_by_archive(files).items()):
         # Parts that have been joined are the same bytes again.
         yield _archive(path, {0: path} if -1 in parts else parts, options)
 

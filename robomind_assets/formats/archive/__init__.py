@@ -35,8 +35,11 @@ _first_names: dict[archives.Archive, str] = {}
 
 def find(listing: Listing) -> Iterator[Found]:
     options = listing.datasets.get(listing.dataset or "", DatasetSettings()).storage_options
+    files, listed = archives.files_by_archive(listing.files), list(archives.find(listing.files, options))
     with ThreadPoolExecutor(CONCURRENT_ARCHIVES) as threads:
-        yield from filter(None, threads.map(partial(_found, listing, options), archives.find(listing.files, options)))
+        for archive, found in zip(listed, threads.map(partial(_found, listing, options), listed), strict=True):
+            if found:
+                yield replace(found, taken=files[archive.path].values())
 
 
 def _found(listing: Listing, options: storage.Options, archive: archives.Archive) -> Found | None:

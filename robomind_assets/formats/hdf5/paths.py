@@ -71,7 +71,7 @@ def find(listing: Listing) -> Iterator[Found]:
         _split_failures(keys, listing)
     for name, episodes in keys.items():
         options = listing.datasets[name].storage_options if name in listing.datasets else None
-        yield Found(name, partial(_fingerprint, episodes, options))
+        yield Found(name, partial(_fingerprint, episodes, options), taken=[path for _, path in episodes])
 
 
 def _split_failures(keys: dict[str, list[tuple[str, str]]], listing: Listing) -> None:
