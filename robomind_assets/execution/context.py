@@ -117,6 +117,7 @@ class BuildContext:
             return
         with writer_lock(self.db.folder, self.settings.wait_seconds, self.progress.note):
             recovery.repair(self.db, self.progress.note)
+            self.db.prefetch_snapshots()
             yield replace(self, locked=True)
 
     def committer(self) -> ledger.Committer:

@@ -5,12 +5,13 @@ from typing import Any, cast
 
 import pyarrow as pa
 
+from robomind_assets import storage
 from robomind_assets.lake import FORMAT_VERSION, paths
 from robomind_assets.lake.paimon import Catalog, DataFile, Manifests, Snapshot, Table
 from robomind_assets.lake.parquet import DamagedFile, read_parquet
 from robomind_assets.lake.schemas import conformed, records_in, schema_of
 from robomind_assets.model.errors import RobomindError
-from robomind_assets.model.records import Record
+from robomind_assets.model.records import RECORDS, Record
 
 FORMAT_OPTION = "robomind.format-version"
 # An empty table needs a snapshot too, or a release could not tag it.
@@ -70,6 +71,11 @@ class Database:
         # A build asks a hundred times. An old handle finds the latest snapshot too, without reading the schema again.
         table = self._handles[name] = self._handles.get(name) or self.table(name)
         return table.snapshot() if table else None
+
+    def prefetch_snapshots(self) -> None:
+        """On S3 each costs ten requests, whose answers the lease's holder keeps. Stages would ask one by one."""
+        if storage.is_s3(self.folder):
+            storage.overlapped(self.snapshot, [record.table for record in RECORDS], self.folder)
 
     def rows[R: Record](self, record: type[R], snapshot: Snapshot | None = None) -> list[R]:
         """A record table's rows in the given snapshot, or else the latest."""

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from itertools import compress
 
 from pyarrow.fs import FileSelector
 
@@ -72,8 +73,8 @@ def our_tables(db: Database) -> list[History]:
     """The tables that this program wrote. Users may keep tables of their own in a dataset's database."""
     filesystem, path = storage.filesystem(db.folder)
     entries = filesystem.get_file_info(FileSelector(path, allow_not_found=True))
-    found = (History(db, name) for name in sorted(entry.base_name for entry in entries if not entry.is_file))
-    return [candidate for candidate in found if _is_ours(candidate)]
+    found = [History(db, name) for name in sorted(entry.base_name for entry in entries if not entry.is_file)]
+    return list(compress(found, storage.overlapped(_is_ours, found, db.folder)))
 
 
 def _is_ours(history: History) -> bool:

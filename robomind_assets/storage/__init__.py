@@ -6,7 +6,7 @@ Disks and S3 are read and written. Any other URI is read through fsspec, and can
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -24,6 +24,7 @@ from robomind_assets.storage.outages import retried
 Options = Mapping[str, Any] | None
 
 OPEN_OBJECTS = 2**17
+CONCURRENT_REQUESTS = 32
 HOST = re.compile(r"(?P<protocol>[a-z][\w+-]*)://(?P<host>[^/]*)")
 # Azure writes container@account.
 WITH_AT_SIGN = ("abfs", "abfss", "az")
@@ -142,8 +143,15 @@ def infos(locations: Sequence[str], options: Options = None) -> list[pafs.FileIn
             return stores.store(location, options).listed_info(location)
         return info(location, options)
 
-    with ThreadPoolExecutor(32) as requests:
-        return list(requests.map(one, locations))
+    return overlapped(one, locations, next(filter(is_remote, locations)))
+
+
+def overlapped[T, R](function: Callable[[T], R], items: Iterable[T], location: str) -> list[R]:
+    """The result for each item. If they are about a remote location, the calls wait side by side."""
+    if not is_remote(location):
+        return list(map(function, items))
+    with ThreadPoolExecutor(CONCURRENT_REQUESTS) as threads:
+        return list(threads.map(function, items))
 
 
 def exists(location: str, options: Options = None) -> bool:

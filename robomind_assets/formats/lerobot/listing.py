@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -97,8 +96,8 @@ class _Listing:
 
     def places(self) -> list[tuple[int | str, EpisodeFiles]]:
         runs = defaultdict(list)
-        with ThreadPoolExecutor(16 if storage.is_remote(self.folder.root) else 1) as threads:
-            for run in (run for found in threads.map(self._scan, self.data_files) for run in found):
+        for found in storage.overlapped(self._scan, self.data_files, self.folder.root):
+            for run in found:
                 runs[run.episode].append(run)
         if not (runs or self.listed or self.broken or self.has_dangling_data) and self.info.total_frames:
             raise RobomindError(

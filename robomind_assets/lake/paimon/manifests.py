@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
@@ -68,11 +67,10 @@ class Manifests:
 
     def _live(self, manifests: list[str]) -> dict[str, DataFile | None]:
         live: dict[str, DataFile | None] = {}
-        with ThreadPoolExecutor(MOST_MANIFESTS) as threads:
-            for added, deleted in (threads.map if storage.is_remote(self._folder) else map)(self._changes, manifests):
-                for name in deleted:
-                    live.pop(name, None)
-                live |= added
+        for added, deleted in storage.overlapped(self._changes, manifests, self._folder):
+            for name in deleted:
+                live.pop(name, None)
+            live |= added
         return live
 
     def _wanted(self, first: int | None, last: int | None) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from robomind_assets import storage
 from robomind_assets.lake import frames, paths
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History
@@ -63,8 +64,7 @@ def publish(
     snapshots = {table: db.snapshot(table) for table in (frames.TABLE, *(record.table for record in TAGGED))}
     snapshots[LedgerRow.table] = ledger.snapshot_in_force(db)
     tagged = {table: snapshot for table, snapshot in snapshots.items() if snapshot is not None}
-    for table, snapshot in tagged.items():
-        _tag(db, table, name, snapshot)
+    storage.overlapped(lambda table: _tag(db, table, name, tagged[table]), tagged, db.folder)
     release = ReleaseRow(
         name=name,
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -105,7 +105,8 @@ def _stated(record: type[Record], rows: Sequence[Record]) -> list[dict[str, Any]
 
 
 def _has_its_tags(db: Database, release: ReleaseRow) -> bool:
-    return all(History(db, snapshot["table"]).tag(release.name) for snapshot in release.snapshots)
+    tables = [History(db, snapshot["table"]) for snapshot in release.snapshots]
+    return all(storage.overlapped(lambda table: table.tag(release.name), tables, db.folder))
 
 
 def _remade_since(db: Database, release: ReleaseRow) -> bool:

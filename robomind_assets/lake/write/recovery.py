@@ -13,9 +13,11 @@ The newest file of each kind is checked, and if it is torn:
 - A schema of `frames` that is in use, or both the snapshot and the tag of a release's ledger, must come from a backup.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
+from robomind_assets import storage
 from robomind_assets.lake import frames
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.history import History, our_tables
@@ -29,12 +31,14 @@ Notify = Callable[[str], None]
 
 def repair(db: Database, notify: Notify, every_release: bool = False) -> None:
     """Restore what can be restored, and roll back what cannot. When all is well, this reads a few small files."""
-    tables = {table.table: table for table in our_tables(db)}
-    rolled_back = set()
-    for name, history in tables.items():
+
+    def keeps_last_commit(history: History) -> bool:
         _repair_schema(db, history, notify)
-        if not _repair_snapshots(history, notify):
-            rolled_back.add(name)
+        return _repair_snapshots(history, notify)
+
+    tables = {table.table: table for table in our_tables(db)}
+    kept = storage.overlapped(keeps_last_commit, tables.values(), db.folder)
+    rolled_back = {name for name, is_kept in zip(tables, kept, strict=True) if not is_kept}
     if frames.TABLE in tables:
         _match_frames_to_ledger(db, notify)
         if EpisodeRow.table in rolled_back:
@@ -138,11 +142,13 @@ def _forget_frames_without_index(db: Database) -> None:
 
 
 def _repair_tags(db: Database, release: ReleaseRow, notify: Notify) -> None:
-    for snapshot in release.snapshots:
+    def restore(snapshot: Mapping[str, Any]) -> None:
         history, number = History(db, snapshot["table"]), snapshot["snapshot_id"]
         if history.tag(release.name) is None and (whole := _whole_snapshots(history).get(number)):
             notify(f"{history.path('tag', release.name)} was torn or missing, and is restored from its snapshot.")
             history.copy(whole[1], history.path("tag", release.name))
+
+    storage.overlapped(restore, release.snapshots, db.folder)
     history = History(db, ReleaseRow.table)
     if history.tag(release.name):
         return
