@@ -116,6 +116,18 @@ def test_a_build_of_a_part_changes_nothing_until_its_sheet_is_edited(made, tmp_p
     assert rm.open(tmp_path).episodes()["batch"].to_pylist() == ["B12"]
 
 
+def test_a_copy_of_an_older_release_keeps_that_releases_settings(project, tmp_path_factory):
+    path, to = project.add("a", **ONE_CAMERA), tmp_path_factory.mktemp("older")
+    project.configure("fps = 15")
+    project.build()
+    project.configure('fps = 50\naction = "next_state"')
+    project.build()
+    copy(project, to, "v1")
+    (built,) = rm.build(warehouse=to, workers=2)
+    assert (built.new, rm.open(to).episodes()["fps"].to_pylist()) == (False, [15])
+    assert np.array_equal(rm.open(to).episode(0)["action"], oracle.action(path))
+
+
 def test_a_compact_build_of_an_archive_gets_columns_and_is_copied_with_all_else_deleted(project, tmp_path_factory):
     path = project.add("a", frames=10, **ONE_CAMERA)
     recorded = np.array([oracle.colour(path, "camera_front", frame) for frame in range(10)]).transpose(0, 2, 3, 1)

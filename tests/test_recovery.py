@@ -6,6 +6,7 @@ import pytest
 
 import robomind_assets as rm
 from robomind_assets.lake.write import recovery
+from robomind_assets.maintenance.copy.command import copy_release
 from tests import faults
 from tests.factories import Project
 from tests.faults import add, clone, content, folder
@@ -103,7 +104,7 @@ def test_a_table_that_lost_all_its_snapshots_is_restored_before_gc_judges_it(bui
     project = clone(built[0], tmp_path)
     shutil.rmtree(folder(project, "frames") / "snapshot")
     tear(newest(project, "releases", "snapshot"))
-    with pytest.raises(rm.RobomindError, match="Without --dry-run"):
+    with pytest.raises(rm.RobomindError, match="releases/snapshot is torn"):
         faults.gc(project, dry_run=True)
     faults.gc(project)
     assert project.build()["frames"].stored == 0
@@ -133,6 +134,28 @@ def test_torn_schemas(built, tmp_path):
     with pytest.raises(rm.RobomindError, match=f"{used} is damaged. Restore it"):
         project.build()
     assert project.files() == before
+
+
+@pytest.mark.parametrize("kind", ["snapshot", "schema"])
+def test_torn_settings_are_repaired_though_a_build_reads_them_before_it_locks(project, kind):
+    paths = [add(project, "a")]
+    project.configure("fps = 15")
+    project.build()
+    project.config.unlink()
+    tear(newest(project, "settings", kind))
+    (again,) = rm.build(project.data, project.warehouse, workers=2)
+    assert (again.new, project.open().episodes()["fps"].to_pylist()) == (False, [15])
+    faults.assert_holds(project, paths)
+
+
+@pytest.mark.parametrize("kind", ["snapshot", "schema"])
+def test_a_reader_names_a_torn_file_and_the_remedy(built, tmp_path, kind):
+    project, table = clone(built[0], tmp_path), "quality_measurements"
+    tear(newest(project, table, kind))
+    with pytest.raises(rm.RobomindError, match=f"{table}/{kind} is torn.*robomind gc"):
+        copy_release(project.settings(), project.open().source, tmp_path / "first")
+    faults.gc(project)
+    assert copy_release(project.settings(), project.open().source, tmp_path / "second").episodes == 3
 
 
 def test_a_tag_that_cannot_be_restored_gets_a_new_release(unreleased, tmp_path):

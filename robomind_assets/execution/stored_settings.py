@@ -1,6 +1,7 @@
 """A dataset's settings are kept with it, so that where a command is run from never changes a release."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +12,11 @@ from robomind_assets.execution.inferred_settings import infer_settings
 from robomind_assets.formats.locations import overlapping
 from robomind_assets.lake import paths
 from robomind_assets.lake.database import Database
-from robomind_assets.lake.write import ledger
+from robomind_assets.lake.paimon import TornTable
+from robomind_assets.lake.write import ledger, recovery
 from robomind_assets.model.records import EpisodeRow, SettingsRow
 from robomind_assets.settings import DatasetSettings, Settings
+from robomind_assets.storage.lock import writer_lock
 
 LONGEST_VALUE_SHOWN = 60
 
@@ -36,6 +39,17 @@ def stored_row(db: Database) -> SettingsRow | None:
 
 def resolve(settings: Settings, db: Database) -> SettingsInForce:
     """The table in the command's settings file, else that in the file last used, else the stored copy of it."""
+    try:
+        return _resolve(settings, db)
+    except TornTable:
+        # A build needs its settings before it takes the lock, and so before its own repair.
+        notify = logging.getLogger(__name__).warning
+        with writer_lock(db.folder, settings.wait_seconds, notify):
+            recovery.repair(db, notify)
+        return _resolve(settings, db)
+
+
+def _resolve(settings: Settings, db: Database) -> SettingsInForce:
     stored, file = stored_row(db), settings.file
     own = settings.datasets.get(db.dataset)
     if own is None and stored and file and stored.file and _same_file(file, stored.file):

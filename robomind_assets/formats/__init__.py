@@ -196,7 +196,7 @@ def _not_there(location: str, options: storage.Options) -> RobomindError:
 
 def _find(listings: list[Listing], note: Note | None = None) -> list[Found]:
     """Other formats than `ALWAYS_FOUND` count beside those only as datasets of their own that the settings name."""
-    certain, others, untaken = [], [], []
+    certain, others, untaken = [], [], list[str]()
     for listing in listings:
         chosen = {name: settings.source_format for name, settings in listing.datasets.items()}
         if (only := chosen.get(listing.dataset or "")) and only not in FORMATS:

@@ -14,7 +14,7 @@ from robomind_assets.lake.paimon.blobs import (
 from robomind_assets.lake.paimon.deletions import deleted_row_count, deletion
 from robomind_assets.lake.paimon.groups import ROW_ID, read_columns, replace_columns, update_group
 from robomind_assets.lake.paimon.manifests import Manifests, live_files, parse_snapshot
-from robomind_assets.lake.paimon.table import DESCRIPTOR_COMMENT, Catalog, Table
+from robomind_assets.lake.paimon.table import DESCRIPTOR_COMMENT, Catalog, Table, TornTable
 from robomind_assets.lake.paimon.types import CommitMessage, DataFile, Snapshot
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "Manifests",
     "Snapshot",
     "Table",
+    "TornTable",
     "WrittenBlob",
     "blob_spans",
     "deleted_row_count",

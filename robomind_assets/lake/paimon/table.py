@@ -1,7 +1,9 @@
 """A Paimon catalog and its tables, with the few operations that we need."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from json import JSONDecodeError
 from typing import Any, cast
 
 import pyarrow as pa
@@ -18,6 +20,7 @@ from robomind_assets.lake.paimon.commits import merge_manifests_on
 from robomind_assets.lake.paimon.local_files import DurableFileIO
 from robomind_assets.lake.paimon.s3_files import LAZY_CLIENT, S3FileIO
 from robomind_assets.lake.paimon.types import CommitMessage, Field, Snapshot
+from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage import lease
 
 HANDLE_OPTIONS = {
@@ -29,6 +32,25 @@ HANDLE_OPTIONS = {
 }
 # A column whose comment starts with this holds descriptors of bytes that lie elsewhere.
 DESCRIPTOR_COMMENT = "__BLOB_DESCRIPTOR_FIELD;"
+
+
+class TornTable(RobomindError):
+    """A table's newest snapshot or schema is cut short. `recovery.repair` puts it right."""
+
+
+@contextmanager
+def _naming_torn(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        cause: BaseException = error
+        while cause.__cause__:  # pypaimon wraps the decoder's error for a schema three times.
+            cause = cause.__cause__
+        if not isinstance(cause, JSONDecodeError | UnicodeDecodeError):
+            raise
+        raise TornTable(
+            f"The newest file in {folder} is torn, as by a copy that was cut short. Run `robomind gc` to repair it."
+        ) from None
 
 
 class Table:
@@ -61,7 +83,8 @@ class Table:
         elif tag := self.handle.options.scan_tag_name():
             found = self.handle.tag_manager().get_or_throw(tag)
         else:
-            found = self.handle.snapshot_manager().get_latest_snapshot()
+            with _naming_torn(f"{self.path}/snapshot"):
+                found = self.handle.snapshot_manager().get_latest_snapshot()
         return cast(Snapshot | None, found)
 
     def stage(self, rows: pa.Table) -> list[CommitMessage]:
@@ -113,13 +136,14 @@ class Catalog:
 
     def __init__(self, warehouse: str, database: str, folder: str) -> None:
         remote = storage.is_remote(warehouse)
-        self._database = database
+        self._database, self._folder = database, folder
         self._catalog = FileSystemCatalog(Options({"warehouse": warehouse} | (LAZY_CLIENT if remote else {})))
         self._catalog.file_io = S3FileIO(folder) if remote else DurableFileIO(warehouse)
 
     def table(self, name: str, tag: str | None = None) -> Table | None:
         try:
-            handle = self._catalog.get_table(Identifier(self._database, name))
+            with _naming_torn(f"{self._folder}/{name}/schema"):
+                handle = self._catalog.get_table(Identifier(self._database, name))
         except TableNotExistException:
             return None
         return Table(handle.copy(HANDLE_OPTIONS | ({"scan.tag-name": tag} if tag else {})))

@@ -23,11 +23,12 @@ from robomind_assets.model.records import (
     RejectedEpisode,
     ReleasedEpisode,
     ReleaseRow,
+    SettingsRow,
     StatisticsRow,
     TableSnapshot,
 )
 
-TAGGED = (RawFile, EpisodeRow, QualityRow, StatisticsRow, ReleasedEpisode, RejectedEpisode)
+TAGGED = (SettingsRow, RawFile, EpisodeRow, QualityRow, StatisticsRow, ReleasedEpisode, RejectedEpisode)
 # `robomind verify` empties one of these if it is damaged, and the next build then makes it and the release anew.
 REMADE = (StatisticsRow, ReleasedEpisode, RejectedEpisode)
 

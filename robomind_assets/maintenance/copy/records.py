@@ -76,11 +76,15 @@ def _tagged[R: (RawFile, EpisodeRow, LedgerRow, QualityRow)](
 
 
 def _settings(release: Release, episodes: Sequence[ReleasedEpisode], sheet: str | None) -> str:
-    """The dataset's stored settings, with the release's own rules, renditions and derived columns.
+    """The release's settings, with the rules, renditions and derived columns of the copied episodes.
 
     Stored settings never cause code to be imported, so functions can stay named.
     """
-    stored = stored_settings.stored_row(release.database) or stored_settings.resolve(Settings(), release.database).row
+    db = release.database
+    if History(db, SettingsRow.table).tag(release.name):
+        (stored,) = release.records(SettingsRow)
+    else:  # Earlier versions did not tag the settings, and the present ones are the nearest.
+        stored = stored_settings.stored_row(db) or stored_settings.resolve(Settings(), db).row
     table = {key: value for key, value in json.loads(stored.settings).items() if key not in LEFT_BEHIND}
     table["curation"] = json.loads(release.record.rules or "{}")
     sizes = dict.fromkeys(size for episode in episodes for size in episode.renditions)
