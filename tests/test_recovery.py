@@ -1,6 +1,7 @@
 """Torn snapshots, schemas, tags and hints are put right by the next build."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -148,14 +149,45 @@ def test_torn_settings_are_repaired_though_a_build_reads_them_before_it_locks(pr
     faults.assert_holds(project, paths)
 
 
-@pytest.mark.parametrize("kind", ["snapshot", "schema"])
-def test_a_reader_names_a_torn_file_and_the_remedy(built, tmp_path, kind):
-    project, table = clone(built[0], tmp_path), "quality_measurements"
-    tear(newest(project, table, kind))
-    with pytest.raises(rm.RobomindError, match=f"{table}/{kind} is torn.*robomind gc"):
+@pytest.mark.parametrize(
+    ("table", "kind", "damage"),
+    [
+        ("quality_measurements", "snapshot", tear),
+        ("quality_measurements", "schema", tear),
+        ("frames", "tag", tear),
+        ("frames", "tag", Path.unlink),
+    ],
+)
+def test_a_reader_names_a_torn_file_and_a_remedy_that_works(built, tmp_path, table, kind, damage):
+    project = clone(built[0], tmp_path)
+    damage(newest(project, table, kind))
+    with pytest.raises(rm.RobomindError, match=f"{table}/{kind}.* is (torn|missing).*robomind gc"):
         copy_release(project.settings(), project.open().source, tmp_path / "first")
     faults.gc(project)
     assert copy_release(project.settings(), project.open().source, tmp_path / "second").episodes == 3
+
+
+def test_verify_reads_releases_from_their_tags_when_the_newest_snapshot_is_torn(built, tmp_path):
+    project = clone(built[0], tmp_path)
+    tear(newest(project, "releases", "snapshot"))
+    verified = faults.verify(project)
+    assert (verified.releases, verified.problems) == (["v1", "v2"], [])
+
+
+@pytest.mark.parametrize("damage", [tear, Path.unlink])
+@pytest.mark.parametrize(
+    ("files", "remedy"),
+    [("manifest/manifest-list-*", "backup"), ("manifest/manifest-[0-9a-f]*", "backup"), ("bucket-0/*.blob", "verify")],
+)
+def test_a_reader_names_other_damage_and_nothing_is_rolled_back(built, tmp_path, files, remedy, damage):
+    project = clone(built[0], tmp_path)
+    for path in list(folder(project, "frames").glob(files)):
+        damage(path)
+    before = project.files()
+    assert repair(project) == []
+    with pytest.raises(rm.RobomindError, match=f"frames/{files.partition('/')[0]}.* does not read back.*{remedy}"):
+        copy_release(project.settings(), project.open().source, tmp_path / "copy")
+    assert project.files() == before
 
 
 def test_a_tag_that_cannot_be_restored_gets_a_new_release(unreleased, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 
 from robomind_assets.execution.context import BuildContext
 from robomind_assets.lake.frames import Frames
+from robomind_assets.lake.parquet import DamagedFile
 from robomind_assets.lake.read import cache
 from robomind_assets.media import pictures
 from robomind_assets.media.clips import ClipReader, DamagedPicture
@@ -32,5 +33,5 @@ def preview(build: BuildContext) -> bytes | None:
 
     try:
         return cache.file(digest(episode.ledger.digest, episode.layout), "preview.jpg", write).read_bytes()
-    except DamagedPicture:
+    except DamagedPicture, DamagedFile:
         return None

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from robomind_assets import storage
 from robomind_assets.lake import FORMAT_VERSION, paths
-from robomind_assets.lake.paimon import Catalog, DataFile, Manifests, Snapshot, Table
+from robomind_assets.lake.paimon import RESTORE, Catalog, DamagedTable, DataFile, Manifests, Snapshot, Table
 from robomind_assets.lake.parquet import DamagedFile, read_parquet
 from robomind_assets.lake.schemas import conformed, records_in, schema_of
 from robomind_assets.model.errors import RobomindError
@@ -16,10 +16,6 @@ from robomind_assets.model.records import RECORDS, Record
 FORMAT_OPTION = "robomind.format-version"
 # An empty table needs a snapshot too, or a release could not tag it.
 ALWAYS_COMMIT = {"snapshot.ignore-empty-commit": "false", "dynamic-partition-overwrite": "false"}
-
-
-class DamagedTable(RobomindError):
-    """A record table's file is missing or altered."""
 
 
 class Database:
@@ -96,9 +92,7 @@ class Database:
         try:
             parts = [read_parquet(file.file_path) for file in self.live_files(record.table, snapshot)]
         except DamagedFile as error:
-            raise DamagedTable(
-                f"{error.args[0]} Restore it from a backup. `robomind verify` names the releases that need it."
-            ) from error
+            raise DamagedTable(f"{error.args[0]} {RESTORE}") from error
         return pa.concat_tables([conformed(part, record) for part in parts] or [schema_of(record).empty_table()])
 
     def live_files(self, name: str, snapshot: Snapshot) -> list[DataFile]:

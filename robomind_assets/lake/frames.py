@@ -16,7 +16,7 @@ from robomind_assets.lake import columns, paimon
 from robomind_assets.lake.columns import Column
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.paimon import DataFile, Table
-from robomind_assets.lake.parquet import DamagedFile, read_parquet
+from robomind_assets.lake.parquet import DamagedFile, naming_damage, read_parquet
 from robomind_assets.media.clips import Clip
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Array, Camera, FittedSize, Layout, Signal
@@ -219,7 +219,8 @@ class Group[E: Stored]:
             location, spans = paimon.parse_descriptors(*self.read(episode, [names[columns.link(camera)]]))
         else:
             if file.file_name not in self._spans:
-                self._spans[file.file_name] = paimon.blob_spans(self.frames.table, file)
+                with naming_damage(file.file_path):
+                    self._spans[file.file_name] = paimon.blob_spans(self.frames.table, file)
             location, spans = file.file_path, self._spans[file.file_name][self.rows(episode)]
         spans = np.column_stack([spans, checksums.fill_null(0).to_numpy()])
         camera = camera.rendition(rendition) if rendition else camera

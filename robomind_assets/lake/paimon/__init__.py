@@ -11,18 +11,21 @@ from robomind_assets.lake.paimon.blobs import (
     parse_descriptors,
     parse_location,
 )
+from robomind_assets.lake.paimon.damage import RESTORE, DamagedTable, TornTable
 from robomind_assets.lake.paimon.deletions import deleted_row_count, deletion
 from robomind_assets.lake.paimon.groups import ROW_ID, read_columns, replace_columns, update_group
 from robomind_assets.lake.paimon.manifests import Manifests, live_files, parse_snapshot
-from robomind_assets.lake.paimon.table import DESCRIPTOR_COMMENT, Catalog, Table, TornTable
+from robomind_assets.lake.paimon.table import DESCRIPTOR_COMMENT, Catalog, Table
 from robomind_assets.lake.paimon.types import CommitMessage, DataFile, Snapshot
 
 __all__ = [
     "DESCRIPTOR_COMMENT",
+    "RESTORE",
     "ROW_ID",
     "BlobFile",
     "Catalog",
     "CommitMessage",
+    "DamagedTable",
     "DataFile",
     "Manifests",
     "Snapshot",

@@ -14,6 +14,7 @@ from pypaimon.utils.file_store_path_factory import canonical_data_file_path
 
 from robomind_assets import storage
 from robomind_assets.lake.paimon.commits import MOST_MANIFESTS
+from robomind_assets.lake.paimon.damage import naming_damaged_manifests
 from robomind_assets.lake.paimon.table import Table
 from robomind_assets.lake.paimon.types import DataFile, Snapshot
 
@@ -51,9 +52,10 @@ class Manifests:
         self._changes = lru_cache(4 * MOST_MANIFESTS)(self._read_changes)
 
     def live_files(self, snapshot: Snapshot) -> list[DataFile]:
-        manifests = self._lists.read_all(snapshot)
-        names = [manifest.file_name for manifest in manifests if self._wanted(manifest.min_row_id, manifest.max_row_id)]
-        return [file for file in self._live(names).values() if file]
+        with naming_damaged_manifests(self._table.path):
+            manifests = self._lists.read_all(snapshot)
+            names = [each.file_name for each in manifests if self._wanted(each.min_row_id, each.max_row_id)]
+            return [file for file in self._live(names).values() if file]
 
     def needed(self, snapshot: Snapshot, data_files: set[str]) -> set[str]:
         """The names of a snapshot's manifests and indexes, and those of these data files that it holds."""

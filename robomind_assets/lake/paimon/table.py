@@ -1,9 +1,7 @@
 """A Paimon catalog and its tables, with the few operations that we need."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from json import JSONDecodeError
 from typing import Any, cast
 
 import pyarrow as pa
@@ -17,10 +15,10 @@ from pypaimon.schema.schema_change import SchemaChange
 
 from robomind_assets import storage
 from robomind_assets.lake.paimon.commits import merge_manifests_on
+from robomind_assets.lake.paimon.damage import TornTable, naming_torn
 from robomind_assets.lake.paimon.local_files import DurableFileIO
 from robomind_assets.lake.paimon.s3_files import LAZY_CLIENT, S3FileIO
 from robomind_assets.lake.paimon.types import CommitMessage, Field, Snapshot
-from robomind_assets.model.errors import RobomindError
 from robomind_assets.storage import lease
 
 HANDLE_OPTIONS = {
@@ -32,25 +30,6 @@ HANDLE_OPTIONS = {
 }
 # A column whose comment starts with this holds descriptors of bytes that lie elsewhere.
 DESCRIPTOR_COMMENT = "__BLOB_DESCRIPTOR_FIELD;"
-
-
-class TornTable(RobomindError):
-    """A table's newest snapshot or schema is cut short. `recovery.repair` puts it right."""
-
-
-@contextmanager
-def _naming_torn(folder: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RuntimeError) as error:
-        cause: BaseException = error
-        while cause.__cause__:  # pypaimon wraps the decoder's error for a schema three times.
-            cause = cause.__cause__
-        if not isinstance(cause, JSONDecodeError | UnicodeDecodeError):
-            raise
-        raise TornTable(
-            f"The newest file in {folder} is torn, as by a copy that was cut short. Run `robomind gc` to repair it."
-        ) from None
 
 
 class Table:
@@ -81,9 +60,12 @@ class Table:
         if number is not None:
             found = self.handle.snapshot_manager().get_snapshot_by_id(number)
         elif tag := self.handle.options.scan_tag_name():
-            found = self.handle.tag_manager().get_or_throw(tag)
+            tags = self.handle.tag_manager()
+            with naming_torn(tags.tag_path(tag)):
+                if (found := tags.get(tag)) is None:
+                    raise TornTable(f"{tags.tag_path(tag)} is missing")
         else:
-            with _naming_torn(f"{self.path}/snapshot"):
+            with naming_torn(f"The newest file in {self.path}/snapshot"):
                 found = self.handle.snapshot_manager().get_latest_snapshot()
         return cast(Snapshot | None, found)
 
@@ -142,7 +124,7 @@ class Catalog:
 
     def table(self, name: str, tag: str | None = None) -> Table | None:
         try:
-            with _naming_torn(f"{self._folder}/{name}/schema"):
+            with naming_torn(f"The newest file in {self._folder}/{name}/schema"):
                 handle = self._catalog.get_table(Identifier(self._database, name))
         except TableNotExistException:
             return None

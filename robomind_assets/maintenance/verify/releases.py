@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from robomind_assets import storage
 from robomind_assets.execution.context import BuildContext
 from robomind_assets.execution.engines import WorkerDied
-from robomind_assets.lake.database import DamagedTable, Database
+from robomind_assets.lake.database import Database
 from robomind_assets.lake.frames import TABLE as FRAMES
 from robomind_assets.lake.frames import Frames, Group
 from robomind_assets.lake.history import History
-from robomind_assets.lake.paimon import Snapshot
+from robomind_assets.lake.paimon import DamagedTable, Snapshot
 from robomind_assets.lake.schemas import records_in
 from robomind_assets.maintenance.verify import files as stored_files
 from robomind_assets.maintenance.verify.statistics import StatisticsChecker
