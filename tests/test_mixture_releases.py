@@ -128,6 +128,17 @@ def test_what_cannot_be_mixed_is_refused_and_leaves_nothing(copy, old, new, mess
     assert not (copy.warehouse / "other.db").exists()
 
 
+def test_gc_repairs_a_torn_mixture_as_the_error_says(copy):
+    copy.config.write_text((SETTINGS + MIXTURE).replace(f"{UR} = 3", f"{UR} = 2"))
+    assert publish(copy).release.name == "v2"
+    (copy.warehouse / "pretrain.db/mixture_releases/snapshot/snapshot-2").write_text('{"version": 3, "id')
+    with pytest.raises(rm.RobomindError, match=r"mixture_releases/snapshot is torn.*robomind gc"):
+        rm.open(copy.warehouse, "pretrain")
+    assert "snapshot-2 was torn" in robomind("gc", cwd=copy.config.parent).stderr
+    assert rm.open(copy.warehouse, "pretrain").releases() == ["v1"]
+    assert publish(copy).new
+
+
 def test_the_command_publishes_no_mixture_of_a_dataset_that_failed(copy):
     copy.config.write_text((SETTINGS + MIXTURE).replace("fps = 50", 'fps = 50\nrobot = "alhoa"'))
     done = robomind("build", "pretrain", "--json", "--data", copy.data, cwd=copy.config.parent, check=False)

@@ -69,7 +69,7 @@ def gc(
         from robomind_assets.cli.progress import Bars
         from robomind_assets.lake import paths
         from robomind_assets.maintenance.gc.command import collect_garbage
-        from robomind_assets.maintenance.gc.pins import drop_mixture_releases, set_pins
+        from robomind_assets.maintenance.gc.pins import drop_mixture_releases, repair_mixtures, set_pins
 
     if (
         datasets
@@ -95,6 +95,8 @@ def gc(
         say(f"{names[0]}: {', '.join(changes)} for {holder!r}", err=json)
         if not drop_release:
             return
+    if not (datasets or dry_run):
+        repair_mixtures(settings, Bars("mixtures"))
     drop = drop_release or ()
     for_each_dataset(names, lambda name: collect_garbage(settings, name, drop, dry_run, Bars(name)), _savings, json)
 

@@ -19,7 +19,6 @@ from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.layout import Layout
 from robomind_assets.model.records import EpisodeRow, LedgerRow
 from robomind_assets.settings import DATASET_NAME, DatasetSettings, Settings
-from robomind_assets.storage.lock import writer_lock
 from robomind_assets.storage.outages import raise_if_outage
 
 
@@ -115,8 +114,7 @@ class BuildContext:
         if self.locked:
             yield self
             return
-        with writer_lock(self.db.folder, self.settings.wait_seconds, self.progress.note):
-            recovery.repair(self.db, self.progress.note)
+        with recovery.writing(self.db, self.settings.wait_seconds, self.progress.note):
             self.db.prefetch_snapshots()
             yield replace(self, locked=True)
 

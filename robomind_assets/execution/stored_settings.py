@@ -16,7 +16,6 @@ from robomind_assets.lake.paimon import TornTable
 from robomind_assets.lake.write import ledger, recovery
 from robomind_assets.model.records import EpisodeRow, SettingsRow
 from robomind_assets.settings import DatasetSettings, Settings
-from robomind_assets.storage.lock import writer_lock
 
 LONGEST_VALUE_SHOWN = 60
 
@@ -43,10 +42,8 @@ def resolve(settings: Settings, db: Database) -> SettingsInForce:
         return _resolve(settings, db)
     except TornTable:
         # A build needs its settings before it takes the lock, and so before its own repair.
-        notify = logging.getLogger(__name__).warning
-        with writer_lock(db.folder, settings.wait_seconds, notify):
-            recovery.repair(db, notify)
-        return _resolve(settings, db)
+        with recovery.writing(db, settings.wait_seconds, logging.getLogger(__name__).warning):
+            return _resolve(settings, db)
 
 
 def _resolve(settings: Settings, db: Database) -> SettingsInForce:

@@ -19,12 +19,11 @@ from robomind_assets.lake import paths
 from robomind_assets.lake.columns import size_name
 from robomind_assets.lake.database import Database
 from robomind_assets.lake.read.release import Release
-from robomind_assets.lake.write import pins
+from robomind_assets.lake.write import pins, recovery
 from robomind_assets.model.errors import RobomindError, unknown
 from robomind_assets.model.layout import ACTION, STATE, digest
 from robomind_assets.model.records import MixtureMember, MixtureRow
 from robomind_assets.settings.mixture import MixtureSettings
-from robomind_assets.storage.lock import writer_lock
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def publish_mixture(build: BuildContext) -> PublishedMixture:
     if problems:
         raise RobomindError("\n".join(problems))
     refuse_unlike_rates(list(rates.items()), f"Set `fps` under [mixtures.{name}].")
-    with writer_lock(build.db.folder, build.settings.wait_seconds, build.progress.note):
+    with recovery.writing(build.db, build.settings.wait_seconds, build.progress.note):
         if latest := current():
             return PublishedMixture(latest, False)
         earlier = build.db.rows(MixtureRow)
@@ -71,7 +70,7 @@ def publish_mixture(build: BuildContext) -> PublishedMixture:
         # Pins come first, so that no published mixture is without them.
         for release in releases:
             db = Database(warehouse, release.dataset)
-            with writer_lock(db.folder, build.settings.wait_seconds, build.progress.note):
+            with recovery.writing(db, build.settings.wait_seconds, build.progress.note):
                 pins.pin(db, release.name, pins.mixture_holder(name, row.name))
         build.db.replace(MixtureRow, [*earlier, row])
     return PublishedMixture(row, True)

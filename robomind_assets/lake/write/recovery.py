@@ -13,8 +13,8 @@ The newest file of each kind is checked, and if it is torn:
 - A schema of `frames` that is in use, or both the snapshot and the tag of a release's ledger, must come from a backup.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from robomind_assets import storage
@@ -25,8 +25,17 @@ from robomind_assets.lake.paimon import Snapshot
 from robomind_assets.lake.write import ledger, publishing
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.model.records import EpisodeRow, LedgerRow, ReleaseRow
+from robomind_assets.storage.lock import writer_lock
 
 Notify = Callable[[str], None]
+
+
+@contextmanager
+def writing(db: Database, wait_seconds: float, notify: Notify) -> Iterator[None]:
+    """Hold the writer's lock, with the tables put right."""
+    with writer_lock(db.folder, wait_seconds, notify):
+        repair(db, notify)
+        yield
 
 
 def repair(db: Database, notify: Notify, every_release: bool = False) -> None:
