@@ -1,5 +1,7 @@
 """The loader's rate from a local warehouse, and from a copy on S3 behind a proxy that delays every request.
 
+A build with nothing new is then timed on both.
+
 It starts SeaweedFS (`weed`) on this machine. A real store takes no CPU from the loader, so the server and the proxy
 get half of the cores, and the loader gets the other half in both cases. With --share-cores all of them get every core.
 """
@@ -50,8 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--share-cores", action="store_true")
 
 
-def compare(warehouse: Path, shuffle: Any, arguments: argparse.Namespace) -> None:
-    """Prints a table. This process stays on its half of the cores."""
+def compare(warehouse: Path, shuffle: Any, arguments: argparse.Namespace) -> str:
+    """Prints a table, and returns the copy's URI. This process stays on its half of the cores."""
     warnings.filterwarnings("ignore", "This DataLoader will create")
     cores = sorted(os.sched_getaffinity(0))
     half = 0 if arguments.share_cores else len(cores) // 2
@@ -76,6 +78,7 @@ def compare(warehouse: Path, shuffle: Any, arguments: argparse.Namespace) -> Non
         rows[-1] += map(timing.spread, (local_cpu, remote_cpu))
     header = ["Workers", "Local samples/s", f"S3 + {arguments.delay_ms:g} ms samples/s", "S3 / local"]
     timing.print_table([*header, "Loader CPU ms/sample, local", "Loader CPU ms/sample, S3"], rows)
+    return str(bucket)
 
 
 def main() -> None:
@@ -86,8 +89,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         warehouse = Path(folder, "warehouse")
         os.environ["ROBOMIND_CACHE"] = f"{folder}/cache"
-        timing.run(*timing.ROBOMIND, "build", "--data", arguments.data, "--warehouse", warehouse)
-        compare(warehouse, True, arguments)
+        build = *timing.ROBOMIND, "build", "--data", arguments.data, "--warehouse"
+        timing.run(*build, warehouse)
+        bucket = compare(warehouse, True, arguments)
+        seconds = [[timing.run(*build, each).seconds for _ in range(arguments.rounds)] for each in (warehouse, bucket)]
+        timing.print_table(["Seconds", "Local", "S3"], [["A build with nothing new", *map(timing.spread, seconds)]])
 
 
 if __name__ == "__main__":

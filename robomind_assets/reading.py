@@ -191,7 +191,8 @@ class PublishedMixture(MixtureRelease):
         chosen = self.settings
         options |= chosen.model_dump(exclude={"datasets", "power", "width", "horizon"})
         spans = {ACTION: range(chosen.horizon)} if offsets is None else offsets
-        options["offsets"] = {key: list(span) if isinstance(span, Iterator) else span for key, span in spans.items()}
+        if isinstance(spans, Mapping):  # `Dataset.windows` refuses anything else.
+            options["offsets"] = {key: list(own) if isinstance(own, Iterator) else own for key, own in spans.items()}
         datasets = [
             Dataset(source, self.options_by_dataset[source.dataset]).windows(cameras=member["cameras"], **options)
             for source, member in zip(self.sources, self.record.members, strict=True)

@@ -86,6 +86,14 @@ def test_it_opens_as_the_same_mix_without_measuring_again(published, monkeypatch
         assert grey_error(picture, published.files_of(name)[file], camera, frame) < 4
 
 
+def test_the_usual_mistakes_with_a_mixture_are_named(published):
+    pytest.importorskip("torch")
+    with pytest.raises(rm.RobomindError, match="offsets by column"):
+        published["pretrain"].windows(offsets=range(4))
+    with pytest.raises(rm.RobomindError, match="list of windows"):
+        rm.mix([published[UR], published[ALOHA]])
+
+
 def test_its_members_are_pinned_until_its_release_is_dropped(copy):
     copy.dataset = UR
     copy.config.write_text(SETTINGS + MIXTURE.replace("horizon = 4", "horizon = 3"))

@@ -45,6 +45,8 @@ class Mixture(Samples):
         width: int | None = None,
     ) -> None:
         datasets = list(datasets)
+        if not all(isinstance(windows, Windows) for windows in datasets):
+            raise RobomindError("rm.mix takes a list of windows, as in rm.mix([one.windows(), other.windows()]).")
         sizes = np.array([len(windows) for windows in datasets])
         if power is not None and (weights is not None or not 0 <= power <= 1):
             raise RobomindError("Give either weights, or a power from 0 (equal shares) to 1 (by size).")

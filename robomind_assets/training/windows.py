@@ -103,6 +103,7 @@ class Windows(Samples):
         # A column that has offsets is wanted, whether or not it was listed. A pattern only reaches those that were.
         chosen += [key for key in offsets or {} if key in offered.names and key not in chosen]
         spans = {key: _offsets(key, values) for key, values in self._by_column(offsets or {}, chosen).items()}
+        _require_functions(transforms, adapter)
         if callable(transforms):
             transforms = {
                 key: transforms for key in chosen if key in offered.cameras and offered.cameras[key].kind == "colour"
@@ -288,6 +289,15 @@ class Windows(Samples):
         offsets = np.concatenate([[0], *self.assembler.offsets.values()])
         reach = int(offsets.min()), int(offsets.max())
         return Anchors.over(segments.starts[chosen], segments.stops[chosen], reach, self._stride, self._tail)
+
+
+def _require_functions(transforms: object, adapter: object) -> None:
+    """Otherwise the mistake would show only at the first sample, in a worker."""
+    given = list(transforms.values()) if isinstance(transforms, Mapping) else [] if transforms is None else [transforms]
+    if not all(map(callable, given)):
+        raise RobomindError("transforms takes one function, or functions by column. Join several, as with `Compose`.")
+    if not (adapter is None or callable(adapter)):
+        raise RobomindError(f"adapter is {adapter!r}. It must be a function of one sample.")
 
 
 def _wanted(data: ReleaseReader, split: str | None, where: filters.Where | None, failed: bool, excluded: bool) -> Array:
