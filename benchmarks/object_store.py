@@ -14,6 +14,8 @@ import statistics
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -52,9 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--share-cores", action="store_true")
 
 
-def compare(warehouse: Path, shuffle: Any, arguments: argparse.Namespace) -> str:
-    """Prints a table, and returns the copy's URI. This process stays on its half of the cores."""
-    warnings.filterwarnings("ignore", "This DataLoader will create")
+@contextmanager
+def copy_on_s3(warehouse: Path, arguments: argparse.Namespace) -> Iterator[str]:
+    """Yields the copy's URI. This process stays on its half of the cores."""
     cores = sorted(os.sched_getaffinity(0))
     half = 0 if arguments.share_cores else len(cores) // 2
     os.sched_setaffinity(0, cores[:half] or cores)
@@ -65,6 +67,13 @@ def compare(warehouse: Path, shuffle: Any, arguments: argparse.Namespace) -> str
     multiprocessing.get_context("spawn").Process(target=serve, args=settings, daemon=True).start()
     os.environ["AWS_ENDPOINT_URL"] = ours.recv()
     os.sched_setaffinity(0, cores[half:])
+    with ours:  # The proxy ends when this closes.
+        yield bucket
+
+
+def compare(warehouse: Path, bucket: str, shuffle: Any, arguments: argparse.Namespace) -> None:
+    """Prints a table."""
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     places = [rm.open(each).windows(split="train", offsets={"action": range(32)}) for each in (warehouse, bucket)]
     timing.set_page_cache(warehouse)
     rows = []
@@ -78,7 +87,6 @@ def compare(warehouse: Path, shuffle: Any, arguments: argparse.Namespace) -> str
         rows[-1] += map(timing.spread, (local_cpu, remote_cpu))
     header = ["Workers", "Local samples/s", f"S3 + {arguments.delay_ms:g} ms samples/s", "S3 / local"]
     timing.print_table([*header, "Loader CPU ms/sample, local", "Loader CPU ms/sample, S3"], rows)
-    return str(bucket)
 
 
 def main() -> None:
@@ -91,8 +99,10 @@ def main() -> None:
         os.environ["ROBOMIND_CACHE"] = f"{folder}/cache"
         build = *timing.ROBOMIND, "build", "--data", arguments.data, "--warehouse"
         timing.run(*build, warehouse)
-        bucket = compare(warehouse, True, arguments)
-        seconds = [[timing.run(*build, each).seconds for _ in range(arguments.rounds)] for each in (warehouse, bucket)]
+        with copy_on_s3(warehouse, arguments) as bucket:
+            compare(warehouse, bucket, True, arguments)
+            rounds = range(arguments.rounds)
+            seconds = [[timing.run(*build, each).seconds for _ in rounds] for each in (warehouse, bucket)]
         timing.print_table(["Seconds", "Local", "S3"], [["A build with nothing new", *map(timing.spread, seconds)]])
 
 

@@ -131,7 +131,8 @@ def main() -> None:
             elif part == "memory":
                 print_memory(compact, arguments.batch_size)
             else:
-                object_store.compare(compact, "runs", arguments)
+                with object_store.copy_on_s3(compact, arguments) as bucket:
+                    object_store.compare(compact, bucket, "runs", arguments)
 
 
 if __name__ == "__main__":
