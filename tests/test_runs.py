@@ -322,6 +322,9 @@ def test_lerobots_loader_keeps_its_samples_and_its_position(data, packets, dropp
     assert [inputs.read_code(picture) for batch in batches for picture in batch[CAM]] == codes_of(batches)
     assert sorted(codes_of(batches)) == inputs.codes(2, LENGTHS[2] - dropped)
     assert codes_of(running) != codes_of(batches)
+    sent = loader(0)  # As to a spawned worker.
+    object.__setattr__(sent, "dataset", pickle.loads(pickle.dumps(sent.dataset)))
+    assert codes_of(sent) == codes_of(batches)
     assert codes_of(loader(40, first_pools=2)) == codes_of(loader(0, workers=2))[40:]
 
 
