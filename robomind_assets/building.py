@@ -197,7 +197,7 @@ def build(
     settings = configuration.load(data=data, warehouse=warehouse, **options)
     built, errors, builder = [], [], Builder(settings, assets)
     named = [datasets] if isinstance(datasets, str) else datasets
-    for name in datasets_to_build(settings, named, logging.getLogger(__package__).warning):
+    for name in datasets_to_build(settings, named, logging.getLogger(__name__).warning):
         try:
             built.append(builder(name))
         except RobomindError as error:
