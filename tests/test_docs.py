@@ -111,6 +111,7 @@ def test_the_tutorial_ends_in_commands_for_the_robot(demo_folder, tmp_path, monk
     assert f"dataset.num_frames={len(mixed)} " in printed
     assert len(re.findall(r"eval_loss=[\d.]+", printed)) == 1
     assert "in its own way" not in printed
+    assert "leaked" not in printed
     assert [rm.ActionSpace.load(end.checkpoint, number) for number in range(3)] == mixed.action_spaces
     # The robot's observation is the sample that the policy was trained on, and LeRobot changes none of its numbers.
     trained = next(sample for sample in map(mixed.__getitem__, mixed.episode_bounds) if sample["dataset_index"] == 1)

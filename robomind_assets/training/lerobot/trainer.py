@@ -21,7 +21,7 @@ from robomind_assets.dataset.lerobot.meta import write_json
 from robomind_assets.dataset.lerobot.view import ORIGIN_FILE, View
 from robomind_assets.dataset.spaces import action_space
 from robomind_assets.dataset.spaces.action_space import save_spaces
-from robomind_assets.imports import quick_imports, require
+from robomind_assets.imports import require
 from robomind_assets.model.errors import RobomindError
 from robomind_assets.training.lerobot.patch import patch_lerobot
 
@@ -39,10 +39,10 @@ def train(data: View | tuple[PublishedMixture, str | None], arguments: Sequence[
     It runs in this process, so that launchers such as `accelerate launch` and `torchrun` work as they are.
     """
     defaults, given = default_arguments(arguments), _options(arguments)
-    with quick_imports():
-        import robomind_assets.training.lerobot.backend  # noqa: F401 (it says how to install LeRobot)
+    # No `quick_imports`: Triton reports frozen objects as leaks when the process ends.
+    import robomind_assets.training.lerobot.backend  # noqa: F401 (it says how to install LeRobot)
 
-        script = require("lerobot.scripts.lerobot_train", "lerobot")
+    script = require("lerobot.scripts.lerobot_train", "lerobot")
     from robomind_assets.training.lerobot.in_runs import in_runs
     from robomind_assets.training.lerobot.masked_loss import MaskedLoss
     from robomind_assets.training.lerobot.sources import MixtureSource, ReleaseSource, Source
