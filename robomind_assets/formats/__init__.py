@@ -215,12 +215,11 @@ def _find(listings: list[Listing], note: Note | None = None) -> list[Found]:
                 listing = replace(listing, files=[file for file in listing.files if file not in taken])
         untaken += listing.files
     names = {found.dataset for found in certain}
-    others = [(found, found.dataset not in names and (is_named or not names)) for found, is_named in others]
-    wanted = certain + [found for found, is_wanted in others if is_wanted]
+    dropped = {found.dataset for found, is_named in others if found.dataset in names or (names and not is_named)}
+    wanted = certain + [found for found, _ in others if found.dataset not in dropped]
     if note and wanted:
         from robomind_assets.formats import passed_over  # It imports h5py, as each format does on first use.
 
-        dropped = {found.dataset for found, is_wanted in others if not is_wanted}
         for line in passed_over.notes(untaken, dropped, names):
             note(line)
     return wanted

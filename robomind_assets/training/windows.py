@@ -293,8 +293,8 @@ class Windows(Samples):
 
 def _require_functions(transforms: object, adapter: object) -> None:
     """Otherwise the mistake would show only at the first sample, in a worker."""
-    given = list(transforms.values()) if isinstance(transforms, Mapping) else [] if transforms is None else [transforms]
-    if not all(map(callable, given)):
+    given = transforms.values() if isinstance(transforms, Mapping) else [transforms]
+    if not (transforms is None or all(map(callable, given))):
         raise RobomindError("transforms takes one function, or functions by column. Join several, as with `Compose`.")
     if not (adapter is None or callable(adapter)):
         raise RobomindError(f"adapter is {adapter!r}. It must be a function of one sample.")

@@ -4,7 +4,7 @@
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -35,14 +35,13 @@ _first_names: dict[archives.Archive, str] = {}
 
 def find(listing: Listing) -> Iterator[Found]:
     options = listing.datasets.get(listing.dataset or "", DatasetSettings()).storage_options
-    files, listed = archives.files_by_archive(listing.files), list(archives.find(listing.files, options))
+    files = dict(sorted(archives.files_by_archive(listing.files).items()))
     with ThreadPoolExecutor(CONCURRENT_ARCHIVES) as threads:
-        for archive, found in zip(listed, threads.map(partial(_found, listing, options), listed), strict=True):
-            if found:
-                yield replace(found, taken=files[archive.path].values())
+        yield from filter(None, threads.map(partial(_found, listing, options), files.values()))
 
 
-def _found(listing: Listing, options: storage.Options, archive: archives.Archive) -> Found | None:
+def _found(listing: Listing, options: storage.Options, parts: Mapping[int, str]) -> Found | None:
+    (archive,) = archives.find(parts.values(), options)
     packed = Packed(archive=archive, root=listing.root, dataset=listing.dataset)
     folder, name = archive.path.split("/")[-2:]
     try:
@@ -55,7 +54,7 @@ def _found(listing: Listing, options: storage.Options, archive: archives.Archive
             return None
         dataset = listing.dataset or dataset_name(folder)
     raw = RawFile(f"{folder}/{name}", FORMAT, archive.path, sum(archive.sizes), digest(archive.fingerprint))
-    return Found(dataset, partial(list, [replace(raw, detail=packed.model_dump_json())]))
+    return Found(dataset, partial(list, [replace(raw, detail=packed.model_dump_json())]), taken=parts.values())
 
 
 def _first_episode(packed: Packed, listing: Listing, options: storage.Options) -> tuple[str, str] | None:
